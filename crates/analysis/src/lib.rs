@@ -1,0 +1,1 @@
+//! Chunks of records in; profiles or ordered events out.

@@ -1,0 +1,1 @@
+//! Finds a recorded binary and names its addresses.

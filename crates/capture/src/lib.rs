@@ -1,0 +1,1 @@
+//! Runs a plan of events: rings, the workload and initial process state.

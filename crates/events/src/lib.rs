@@ -1,0 +1,1 @@
+//! Event syntax and PMUs, turned into a plan of what to open.

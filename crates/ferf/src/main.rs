@@ -1,0 +1,3 @@
+//! The `ferf` command.
+
+fn main() {}

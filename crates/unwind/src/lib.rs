@@ -1,0 +1,1 @@
+//! Walks a copied stack by its call frame information.
