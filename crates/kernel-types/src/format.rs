@@ -1,0 +1,71 @@
+//! A tracefs `format` file.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::expression::Record;
+use crate::template::Template;
+use crate::tracing_data::Kernel;
+use crate::{Field, parser, render};
+
+/// Gives the kernel function at an address, and the offset into it.
+pub type Symbols<'a> = dyn Fn(u64) -> Option<(String, u64)> + 'a;
+
+/// The layout of one tracepoint's records, and how to print them.
+#[derive(Debug)]
+pub struct Format {
+    system: Arc<str>,
+    name: Box<str>,
+    fields: Vec<Field>,
+    print_fmt: Box<str>,
+    template: OnceLock<Option<Template>>,
+    kernel: Arc<Kernel>,
+}
+
+impl Format {
+    pub(crate) fn parse(system: Arc<str>, text: &[u8], kernel: &Arc<Kernel>) -> Option<(u64, Self)> {
+        let text = String::from_utf8_lossy(text);
+        let (layout, print_fmt) = text.split_once("\nprint fmt:").unwrap_or((&text, ""));
+        let values =
+            |key| layout.lines().filter_map(move |line| line.trim().strip_prefix(key)).map(str::trim);
+        let format = Self {
+            system,
+            name: values("name:").next()?.into(),
+            fields: values("field:").filter_map(|line| Field::parse(line, kernel.long_size)).collect(),
+            print_fmt: print_fmt.into(),
+            template: OnceLock::new(),
+            kernel: Arc::clone(kernel),
+        };
+        Some((values("ID:").next()?.parse().ok()?, format))
+    }
+
+    /// The `sched` of `sched:sched_switch`, as the recording spells it.
+    pub fn system(&self) -> &str {
+        &self.system
+    }
+
+    /// The `sched_switch` of `sched:sched_switch`, as the recording spells it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Every field, the `common_` ones first.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// Appends the text of one sample, on one line and with control characters escaped.
+    ///
+    /// A value that the record lacks, or that needs a kernel variable, prints as `?`. A `print fmt` that
+    /// calls kernel code gives way to `field=value` pairs.
+    pub fn print(&self, raw: &[u8], symbols: &Symbols<'_>, out: &mut Vec<u8>) {
+        let record = Record { raw, kernel: &self.kernel };
+        let compile = || {
+            let (text, arguments) = parser::parse(&self.print_fmt, &self.fields, self.kernel.long_size)?;
+            Template::new(&text, arguments, self.kernel.long_size)
+        };
+        match self.template.get_or_init(compile) {
+            Some(template) => template.print(&record, symbols, out),
+            None => render::fields(&self.fields, &record, out),
+        }
+    }
+}
