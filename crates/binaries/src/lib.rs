@@ -1,1 +1,26 @@
 //! Finds a recorded binary and names its addresses.
+//!
+//! A [`Binary`] is made from an [`Origin`], which is what a recording says about a mapping. It gives
+//! [`Symbol`]s, inlined calls and source lines, and an [`Image`] for those who read code or unwind
+//! tables. What cannot be had is a [`Missing`], with its reason and remedy.
+//!
+//! Everything is loaded on first use and shared between threads. Addresses are called offsets: the file
+//! offset for a file or the vDSO, and the recorded address for the kernel, a module or generated code.
+
+mod aliases;
+mod binary;
+mod compression;
+mod demangle;
+mod elf;
+mod host;
+mod image;
+mod mapping;
+mod missing;
+mod search;
+mod symtab;
+
+pub use binary::{Binary, Origin, SourceFrame, Symbol};
+pub use host::{kernel_build_id, module_build_id};
+pub use image::{Image, Section};
+pub use missing::Missing;
+pub use search::{Inode, SearchOptions, read_build_id};

@@ -1,0 +1,91 @@
+//! Why an address has no name, and what the user can do about it.
+
+/// The reason that a binary or a name could not be had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Missing {
+    /// No file is at the recorded path, and no copy is in a build-id folder.
+    FileNotFound,
+    /// The file is another build than the recorded one.
+    BuildIdMismatch,
+    /// The recording has no build id, and the path now leads to another inode.
+    FileReplaced,
+    /// The file cannot be opened or mapped, or is no regular file.
+    Unreadable,
+    /// The file is no ELF file, or its headers are damaged.
+    NotElf,
+    /// The file was shortened while it was being read.
+    Truncated,
+    /// The file has no full symbol table, and what is left does not cover the address.
+    Stripped,
+    /// The symbol table has nothing at the address.
+    NoSymbol,
+    /// The recorded vDSO is not this process's, and no copy was kept.
+    OtherVdso,
+    /// The kernel shows this user zeroes in place of its addresses.
+    KernelAddressesHidden,
+    /// The recorded kernel is not the running one, and no copy of its symbols was found.
+    OtherKernel,
+    /// The module is not loaded where it was, and its file was not found.
+    ModuleNotFound,
+    /// The process wrote no `/tmp/perf-PID.map`.
+    NoPerfMap,
+    /// The map belongs to another user, who could have written anything into it.
+    UntrustedPerfMap,
+}
+
+impl Missing {
+    /// What went wrong, as a clause in lower case.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::FileNotFound => "the file was not found",
+            Self::BuildIdMismatch => "the file's build id is not the recorded one",
+            Self::FileReplaced => "the file has been replaced since the recording",
+            Self::Unreadable => "the file cannot be read",
+            Self::NotElf => "the file is not ELF, or is damaged",
+            Self::Truncated => "the file was shortened while it was being read",
+            Self::Stripped => "the file is stripped",
+            Self::NoSymbol => "no symbol covers the address",
+            Self::OtherVdso => "the recorded vDSO is not the one that ferf runs with",
+            Self::KernelAddressesHidden => "the kernel hides its addresses from this user",
+            Self::OtherKernel => "the recorded kernel is not the one running",
+            Self::ModuleNotFound => "the module's symbols were not found",
+            Self::NoPerfMap => "the process wrote no /tmp/perf-PID.map for its generated code",
+            Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user",
+        }
+    }
+
+    /// What to do about it, as a clause in lower case.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::FileNotFound | Self::NotElf => "put a copy under a folder and name that with --symfs",
+            Self::BuildIdMismatch | Self::FileReplaced => {
+                "record again, or put the recorded build under a folder and name that with --symfs"
+            }
+            Self::Unreadable => "check that it is a regular file that this user may read",
+            Self::Truncated => "run again once the file is no longer being written",
+            Self::Stripped => "install its debug package, or build it without stripping",
+            Self::NoSymbol => "keep local symbols when linking, and give assembly functions a size",
+            Self::OtherVdso => "copy ~/.debug from the machine where perf recorded",
+            Self::KernelAddressesHidden => "run as root, or pass a copy of /proc/kallsyms with --kallsyms",
+            Self::OtherKernel => "pass that kernel's symbols with --kallsyms or --vmlinux",
+            Self::ModuleNotFound => "pass the recorded machine's /proc/kallsyms with --kallsyms",
+            Self::NoPerfMap => "turn on the runtime's perf map, as with node --perf-basic-prof",
+            Self::UntrustedPerfMap => "run as that user, or take ownership of the file if you trust it",
+        }
+    }
+}
+
+impl std::fmt::Display for Missing {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(self.reason())
+    }
+}
+
+impl std::error::Error for Missing {}
+
+impl From<std::io::Error> for Missing {
+    fn from(error: std::io::Error) -> Self {
+        use std::io::ErrorKind::{NotADirectory, NotFound};
+        if matches!(error.kind(), NotFound | NotADirectory) { Self::FileNotFound } else { Self::Unreadable }
+    }
+}
