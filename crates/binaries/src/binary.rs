@@ -1,9 +1,14 @@
 //! The one type through which every kind of code is named.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use crate::dwarf::DebugInfo;
+use crate::kernel::{self, KernelList};
+use crate::perf_map::PerfMap;
+use crate::plt::{self, Stubs};
 use crate::search::{self, known};
 use crate::symtab::{Space, SymbolTable};
 use crate::{Image, Inode, Missing, SearchOptions};
@@ -63,16 +68,30 @@ pub struct Symbol {
     pub end: u64,
 }
 
+impl Symbol {
+    /// Undoes the `shift` that took an offset to an address in some table.
+    pub(crate) fn moved_back(self, shift: u64) -> Self {
+        Self { start: self.start.wrapping_sub(shift), end: self.end.wrapping_sub(shift), ..self }
+    }
+
+    fn marked(self, mark: u32) -> Self {
+        Self { index: self.index | mark, ..self }
+    }
+}
+
 /// One function that is active at an address, and the line that it has reached.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceFrame {
     /// The name that the debug information gives, demangled.
     pub function: Option<Arc<str>>,
-    /// The source file's full path.
+    /// The source file's path, as the compiler wrote it down.
     pub file: Option<Arc<str>>,
     /// The line; zero for code that the compiler ties to none.
     pub line: Option<u32>,
 }
+
+/// Marks the index of a symbol that is not from the ELF symbol table: a stub, or one from kallsyms.
+const UNLISTED: u32 = 1 << 31;
 
 /// A program, library, kernel, module or body of generated code.
 pub struct Binary {
@@ -80,65 +99,198 @@ pub struct Binary {
     options: Arc<SearchOptions>,
     image: OnceLock<Result<Image, Missing>>,
     table: OnceLock<SymbolTable>,
+    stub_extents: OnceLock<Vec<Range<u64>>>,
+    stubs: OnceLock<Stubs>,
+    debug_info: OnceLock<Option<DebugInfo>>,
+    /// What takes a recorded kernel address to one in vmlinux.
+    vmlinux_shift: OnceLock<Result<u64, Missing>>,
+    kernel_list: OnceLock<Result<Box<KernelList>, Missing>>,
+    /// A module's name, if the kernel's list may be asked about it.
+    listed_as: OnceLock<Option<String>>,
+    perf_map: OnceLock<Result<PerfMap, Missing>>,
+}
+
+fn loaded<T>(
+    cell: &OnceLock<Result<T, Missing>>,
+    load: impl FnOnce() -> Result<T, Missing>,
+) -> Result<&T, Missing> {
+    cell.get_or_init(load).as_ref().map_err(|&missing| missing)
 }
 
 impl Binary {
     /// Describes a binary. Nothing is read yet.
     pub fn new(origin: Origin, options: Arc<SearchOptions>) -> Self {
-        Self { origin, options, image: OnceLock::new(), table: OnceLock::new() }
+        Self {
+            origin,
+            options,
+            image: OnceLock::new(),
+            table: OnceLock::new(),
+            stub_extents: OnceLock::new(),
+            stubs: OnceLock::new(),
+            debug_info: OnceLock::new(),
+            vmlinux_shift: OnceLock::new(),
+            kernel_list: OnceLock::new(),
+            listed_as: OnceLock::new(),
+            perf_map: OnceLock::new(),
+        }
     }
 
-    /// The ELF file.
+    /// The ELF file: for the kernel its vmlinux, and for a module its `.ko`.
     pub fn image(&self) -> Result<&Image, Missing> {
-        let find = || {
+        loaded(&self.image, || {
+            let options = &self.options;
             let (elf, path) = match &self.origin {
                 Origin::File { path, build_id, inode } => {
-                    (search::find_file(path, known(build_id), *inode, &self.options)?, path.clone())
+                    (search::find_file(path, known(build_id), *inode, options), Some(path))
+                }
+                Origin::Module { path, build_id, .. } => {
+                    (search::find_file(path, known(build_id), None, options), Some(path))
                 }
                 Origin::Vdso { build_id, is_32_bit } => {
-                    (search::find_vdso(known(build_id), *is_32_bit, &self.options)?, PathBuf::new())
+                    (search::find_vdso(known(build_id), *is_32_bit, options), None)
                 }
-                _ => return Err(Missing::FileNotFound),
+                Origin::Kernel { build_id, .. } => (kernel::find_vmlinux(known(build_id), options), None),
+                Origin::PerfMap { .. } => (Err(Missing::NotElf), None),
             };
-            Ok(Image::new(elf, path, self.options.clone()))
-        };
-        self.image.get_or_init(find).as_ref().map_err(|&missing| missing)
+            Ok(Image::new(elf?, path.cloned().unwrap_or_default(), options.clone()))
+        })
     }
 
     /// The function or variable at `offset`.
     pub fn symbol(&self, offset: u64) -> Result<Symbol, Missing> {
-        let image = self.image()?;
-        let address = image.address_of_offset(offset).ok_or(Missing::NoSymbol)?;
-        let symbol = self
-            .table
-            .get_or_init(|| SymbolTable::new(image, Space::User))
-            .find(address)
-            .ok_or(Missing::NoSymbol)?;
-        let shift = offset.wrapping_sub(address);
-        Ok(Symbol {
-            index: symbol.index,
-            start: symbol.start.wrapping_add(shift),
-            end: symbol.end.wrapping_add(shift),
-        })
+        match &self.origin {
+            Origin::File { .. } | Origin::Vdso { .. } => self.elf_symbol(offset),
+            Origin::Kernel { .. } => self.kernel_symbol(offset),
+            Origin::Module { .. } => self.listed_module_symbol(offset).ok_or(()).or_else(|()| {
+                self.elf_symbol(offset).map_err(|missing| match missing {
+                    Missing::FileNotFound => self.kernel_list().err().unwrap_or(Missing::ModuleNotFound),
+                    other => other,
+                })
+            }),
+            Origin::PerfMap { pid } => loaded(&self.perf_map, || PerfMap::load(*pid, &self.options))?
+                .find(offset)
+                .ok_or(Missing::NoSymbol),
+        }
     }
 
     /// The name of one of this binary's symbols.
     pub fn name(&self, symbol: Symbol) -> Cow<'_, str> {
-        self.table.get().map(|table| table.name(symbol.index as usize)).unwrap_or_default()
+        let index = symbol.index & !UNLISTED;
+        let name = if let Some(Ok(map)) = self.perf_map.get() {
+            Some(map.name(symbol.index))
+        } else if symbol.index == index {
+            self.table.get().map(|table| table.name(index as usize))
+        } else if let (Some(stubs), Ok(image)) = (self.stubs.get(), self.image()) {
+            Some(stubs.name(index as usize, symbol.start, &image.elf, self.table(image)).into())
+        } else {
+            self.kernel_list().ok().map(|kernel| kernel.list.name(index).into())
+        };
+        name.unwrap_or_default()
     }
 
-    /// The module that a kernel symbol belongs to, without brackets.
-    pub fn module_of(&self, _symbol: Symbol) -> Option<&str> {
-        None
+    /// The module, without brackets, to which the kernel's symbol list gives a symbol.
+    pub fn module_of(&self, symbol: Symbol) -> Option<&str> {
+        let index = symbol.index.checked_sub(UNLISTED)?;
+        self.kernel_list().ok()?.list.module_of(index).map(|(name, _)| name)
     }
 
     /// The functions active at `offset`, innermost first; the last is the one that was not inlined.
-    pub fn source(&self, _offset: u64) -> Vec<SourceFrame> {
-        Vec::new()
+    /// Empty without DWARF.
+    pub fn source(&self, offset: u64) -> Vec<SourceFrame> {
+        self.debug_info(offset).map(|(info, address)| info.source(address)).unwrap_or_default()
     }
 
-    /// The names of the inlined functions at `offset`, innermost first.
-    pub fn inlines(&self, _offset: u64) -> Vec<Arc<str>> {
-        Vec::new()
+    /// The names of the inlined functions at `offset`, innermost first. No line table is read.
+    pub fn inlines(&self, offset: u64) -> Vec<Arc<str>> {
+        self.debug_info(offset).map(|(info, address)| info.inlines(address)).unwrap_or_default()
+    }
+
+    fn space(&self) -> Space {
+        if matches!(self.origin, Origin::Kernel { .. } | Origin::Module { .. }) {
+            Space::Kernel
+        } else {
+            Space::User
+        }
+    }
+
+    fn table(&self, image: &Image) -> &SymbolTable {
+        self.table.get_or_init(|| SymbolTable::new(image, self.space()))
+    }
+
+    /// The address by which the ELF file's tables know an offset.
+    fn address(&self, image: &Image, offset: u64) -> Result<u64, Missing> {
+        match &self.origin {
+            Origin::Kernel { reference, .. } => {
+                let shift = || kernel::shift(reference, |name| self.table(image).value_of(name));
+                Ok(offset.wrapping_add(*loaded(&self.vmlinux_shift, shift)?))
+            }
+            Origin::Module { start, .. } => offset.checked_sub(*start).ok_or(Missing::NoSymbol),
+            _ => image.address_of_offset(offset).ok_or(Missing::NoSymbol),
+        }
+    }
+
+    fn elf_symbol(&self, offset: u64) -> Result<Symbol, Missing> {
+        let image = self.image()?;
+        let (table, address) = (self.table(image), self.address(image, offset)?);
+        match self.stub(image, address).or_else(|| table.find(address)) {
+            _ if table.is_damaged() => Err(Missing::Truncated),
+            Some(symbol) => Ok(symbol.moved_back(address.wrapping_sub(offset))),
+            None if table.is_complete => Err(Missing::NoSymbol),
+            None => Err(Missing::Stripped),
+        }
+    }
+
+    fn stub(&self, image: &Image, address: u64) -> Option<Symbol> {
+        let extents = || if self.space() == Space::User { plt::extents(&image.elf) } else { Vec::new() };
+        self.stub_extents.get_or_init(extents).iter().find(|extent| extent.contains(&address))?;
+        Some(self.stubs.get_or_init(|| Stubs::new(&image.elf)).find(address)?.marked(UNLISTED))
+    }
+
+    fn kernel_list(&self) -> Result<&KernelList, Missing> {
+        match &self.origin {
+            Origin::Kernel { build_id, reference } => {
+                let load = || KernelList::load(known(build_id), reference, &self.options).map(Box::new);
+                loaded(&self.kernel_list, load).map(Box::as_ref)
+            }
+            Origin::Module { kernel, .. } => kernel.kernel_list(),
+            _ => Err(Missing::NoSymbol),
+        }
+    }
+
+    /// A source that the user named is the only one; otherwise vmlinux is preferred, since it knows sizes.
+    fn kernel_symbol(&self, address: u64) -> Result<Symbol, Missing> {
+        let listed = || Ok(self.kernel_list()?.find(address)?.marked(UNLISTED));
+        if self.options.kallsyms.is_some() {
+            listed()
+        } else if self.options.vmlinux.is_some() {
+            self.elf_symbol(address)
+        } else if self.image().is_ok() {
+            // Only the list knows the code that was loaded after boot.
+            let in_module = || listed().ok().filter(|&symbol| self.module_of(symbol).is_some());
+            self.elf_symbol(address).or_else(|missing| in_module().ok_or(missing))
+        } else {
+            listed()
+        }
+    }
+
+    fn listed_module_symbol(&self, address: u64) -> Option<Symbol> {
+        let Origin::Module { path, build_id, start, .. } = &self.origin else { return None };
+        let list = self.kernel_list().ok()?;
+        let name =
+            || Some(kernel::module_name(path)).filter(|name| !list.has_other_build(name, known(build_id)));
+        Some(
+            list.find_in_module(address, self.listed_as.get_or_init(name).as_ref()?, *start)?
+                .marked(UNLISTED),
+        )
+    }
+
+    fn debug_info(&self, offset: u64) -> Option<(&DebugInfo, u64)> {
+        let load = || match self.origin {
+            Origin::Kernel { .. } if self.options.kallsyms.is_some() => None,
+            // A module's DWARF means nothing until it is relocated.
+            Origin::Module { .. } => None,
+            _ => DebugInfo::load(self.image().ok()?, self.options.demangle && self.space() == Space::User),
+        };
+        Some((self.debug_info.get_or_init(load).as_ref()?, self.address(self.image().ok()?, offset).ok()?))
     }
 }

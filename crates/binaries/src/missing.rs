@@ -25,6 +25,10 @@ pub enum Missing {
     KernelAddressesHidden,
     /// The recorded kernel is not the running one, and no copy of its symbols was found.
     OtherKernel,
+    /// The list named with `--kallsyms` cannot be read, or is empty.
+    UnreadableKallsyms,
+    /// This line of the kernel's symbol list is not a symbol. `Display` gives the number.
+    BadKallsymsLine(u32),
     /// The module is not loaded where it was, and its file was not found.
     ModuleNotFound,
     /// The process wrote no `/tmp/perf-PID.map`.
@@ -48,6 +52,8 @@ impl Missing {
             Self::OtherVdso => "the recorded vDSO is not the one that ferf runs with",
             Self::KernelAddressesHidden => "the kernel hides its addresses from this user",
             Self::OtherKernel => "the recorded kernel is not the one running",
+            Self::UnreadableKallsyms => "the kernel's symbol list cannot be read or is empty",
+            Self::BadKallsymsLine(_) => "the kernel's symbol list has a line that is not ADDRESS TYPE NAME",
             Self::ModuleNotFound => "the module's symbols were not found",
             Self::NoPerfMap => "the process wrote no /tmp/perf-PID.map for its generated code",
             Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user",
@@ -68,6 +74,9 @@ impl Missing {
             Self::OtherVdso => "copy ~/.debug from the machine where perf recorded",
             Self::KernelAddressesHidden => "run as root, or pass a copy of /proc/kallsyms with --kallsyms",
             Self::OtherKernel => "pass that kernel's symbols with --kallsyms or --vmlinux",
+            Self::UnreadableKallsyms | Self::BadKallsymsLine(_) => {
+                "give --kallsyms a plain, uncompressed copy of /proc/kallsyms"
+            }
             Self::ModuleNotFound => "pass the recorded machine's /proc/kallsyms with --kallsyms",
             Self::NoPerfMap => "turn on the runtime's perf map, as with node --perf-basic-prof",
             Self::UntrustedPerfMap => "run as that user, or take ownership of the file if you trust it",
@@ -77,7 +86,10 @@ impl Missing {
 
 impl std::fmt::Display for Missing {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str(self.reason())
+        match self {
+            Self::BadKallsymsLine(line) => write!(formatter, "{} (line {line})", self.reason()),
+            _ => formatter.write_str(self.reason()),
+        }
     }
 }
 

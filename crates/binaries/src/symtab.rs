@@ -43,7 +43,7 @@ pub(crate) struct SymbolTable {
     entries: Vec<Entry>,
     /// The winner of each group of aliases met so far, by the group's first entry.
     winners: Mutex<HashMap<usize, usize>>,
-    demangle: bool,
+    pub demangle: bool,
     /// Whether a full `.symtab` was found.
     pub is_complete: bool,
 }
@@ -95,10 +95,6 @@ impl SymbolTable {
         let (_, symbols) = self.source(origin)?;
         let symbol = symbols.get((origin & !DYNAMIC) as usize)?;
         Some((symbol, symbols.name(&symbol)))
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.entries.len()
     }
 
     pub(crate) fn is_damaged(&self) -> bool {

@@ -1,0 +1,68 @@
+//! Finds all the address ranges that hold an address, however they nest or overlap.
+
+use std::ops::Range;
+
+struct Node<T> {
+    range: Range<u64>,
+    /// The greatest end in the subtree of which this node is the root.
+    reach: u64,
+    value: T,
+}
+
+/// An interval tree laid out in a sorted array: the middle of each slice is that slice's root.
+pub(crate) struct RangeIndex<T>(Box<[Node<T>]>);
+
+impl<T> FromIterator<(Range<u64>, T)> for RangeIndex<T> {
+    fn from_iter<I: IntoIterator<Item = (Range<u64>, T)>>(ranges: I) -> Self {
+        let mut nodes: Box<[_]> =
+            ranges.into_iter().map(|(range, value)| Node { range, reach: 0, value }).collect();
+        nodes.sort_unstable_by_key(|node| node.range.start);
+        set_reach(&mut nodes);
+        Self(nodes)
+    }
+}
+
+impl<T: Copy + Ord> RangeIndex<T> {
+    /// The values of the ranges that hold `address`, least first.
+    pub(crate) fn at(&self, address: u64) -> Vec<T> {
+        let mut found = Vec::new();
+        collect(&self.0, address, &mut found);
+        found.sort_unstable();
+        found
+    }
+}
+
+fn set_reach<T>(nodes: &mut [Node<T>]) -> u64 {
+    let (left, [root, right @ ..]) = nodes.split_at_mut(nodes.len() / 2) else { return 0 };
+    root.reach = root.range.end.max(set_reach(left)).max(set_reach(right));
+    root.reach
+}
+
+fn collect<T: Copy>(nodes: &[Node<T>], address: u64, found: &mut Vec<T>) {
+    let (left, [root, right @ ..]) = nodes.split_at(nodes.len() / 2) else { return };
+    if root.reach <= address {
+        return;
+    }
+    collect(left, address, found);
+    if root.range.start <= address {
+        found.extend((address < root.range.end).then_some(root.value));
+        collect(right, address, found);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RangeIndex;
+
+    #[test]
+    fn agrees_with_a_linear_search() {
+        for count in 0..40u64 {
+            let ranges: Vec<_> = (0..count).map(|n| (n * 37 % 50..n * 37 % 50 + n * n % 23, n)).collect();
+            let index: RangeIndex<_> = ranges.iter().cloned().collect();
+            for address in 0..80 {
+                let holding = ranges.iter().filter(|(range, _)| range.contains(&address));
+                assert_eq!(index.at(address), holding.map(|&(_, n)| n).collect::<Vec<_>>());
+            }
+        }
+    }
+}
