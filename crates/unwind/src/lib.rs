@@ -1,1 +1,28 @@
 //! Walks a copied stack by its call frame information.
+//!
+//! An [`Unwinder`] takes a sample's [`Registers`] and [`Stack`], asks the caller which binary holds each
+//! address, and visits one [`Frame`] after another until it can name the [`End`]. It never guesses: a
+//! frame is right, or the walk ends with the reason. The caller owns the address maps and the names.
+//!
+//! `.eh_frame`, `.debug_frame` and `.ARM.exidx` are all reduced to one kind of rule, which is cached by
+//! binary and offset. One walker applies the rules of every [`Arch`]; what differs is in a table.
+
+mod arch;
+mod cache;
+mod calls;
+mod dwarf;
+mod exidx;
+mod expression;
+mod frame_pointer;
+mod idioms;
+mod info;
+mod registers;
+mod rule;
+mod stack;
+mod walk;
+
+pub use arch::Arch;
+pub use info::CallFrameInfo;
+pub use registers::Registers;
+pub use stack::Stack;
+pub use walk::{End, Frame, Located, Unwinder};

@@ -1,0 +1,128 @@
+//! One binary's unwind tables, and finding the entry for an address in them.
+
+use std::sync::{Arc, OnceLock};
+
+use ferf_binaries::{Binary, Image, Missing};
+use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, UnwindSection, Vendor};
+
+use crate::Arch;
+use crate::dwarf::{Bytes, Description, Fde, Table, byte_order};
+
+/// Where a loaded section is. Asking for it by name at every address would be slow.
+#[derive(Clone, Copy)]
+struct Extent {
+    address: u64,
+    size: usize,
+}
+
+impl Extent {
+    fn of(image: &Image, name: &str) -> Option<Self> {
+        image.section(name).map(|section| Self { address: section.address, size: section.data.len() })
+    }
+
+    fn bytes(self, image: &Image) -> Option<&[u8]> {
+        image.bytes_at(self.address, self.size)
+    }
+}
+
+/// The start of each function and the offset of its entry, in order.
+type Index = Vec<(u64, usize)>;
+
+/// The call frame information of one binary. It is read on first use and shared between threads.
+pub struct CallFrameInfo {
+    binary: Arc<Binary>,
+    eh_frame_and_header: OnceLock<[Option<Extent>; 2]>,
+    eh_frame_index: OnceLock<Index>,
+    debug_frame_index: OnceLock<Index>,
+}
+
+impl CallFrameInfo {
+    /// Wraps a binary. Nothing is read yet.
+    pub fn new(binary: Arc<Binary>) -> Self {
+        Self {
+            binary,
+            eh_frame_and_header: OnceLock::new(),
+            eh_frame_index: OnceLock::new(),
+            debug_frame_index: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn image(&self) -> Result<&Image, Missing> {
+        self.binary.image()
+    }
+
+    /// The entry that covers `address`, or else the nearest one before it.
+    pub(crate) fn describe<'a>(&self, image: &'a Image, arch: Arch, address: u64) -> Option<Description<'a>> {
+        match self.in_eh_frame(image, arch, address) {
+            Some(found) if found.fde.contains(address) => Some(found),
+            before => [before, self.in_debug_frame(image, arch, address)]
+                .into_iter()
+                .flatten()
+                .filter(|found| found.fde.initial_address() <= address)
+                .max_by_key(|found| (found.fde.contains(address), found.fde.initial_address())),
+        }
+    }
+
+    fn in_eh_frame<'a>(&self, image: &'a Image, arch: Arch, address: u64) -> Option<Description<'a>> {
+        let find = || [".eh_frame", ".eh_frame_hdr"].map(|name| Extent::of(image, name));
+        let [frames, header] = *self.eh_frame_and_header.get_or_init(find);
+        let (frames, order) = (frames?, byte_order(image.is_big_endian()));
+        let mut section = EhFrame::new(frames.bytes(image)?, order);
+        section.set_address_size(address_size(image));
+        section.set_vendor(vendor(arch));
+        let bases = BaseAddresses::default().set_eh_frame(frames.address);
+
+        let by_header = || {
+            let bases = bases.clone().set_eh_frame_hdr(header?.address);
+            let header =
+                EhFrameHdr::new(header?.bytes(image)?, order).parse(&bases, address_size(image)).ok()?;
+            let entry = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+            usize::try_from(entry.checked_sub(frames.address)?).ok()
+        };
+        let offset = by_header()
+            .or_else(|| search(self.eh_frame_index.get_or_init(|| index(&section, &bases)), address))?;
+        Some(Description { fde: parse(&section, &bases, offset)?, table: Table::Eh(section), bases })
+    }
+
+    fn in_debug_frame<'a>(&self, image: &'a Image, arch: Arch, address: u64) -> Option<Description<'a>> {
+        let mut section =
+            DebugFrame::new(image.section(".debug_frame")?.data, byte_order(image.is_big_endian()));
+        section.set_address_size(address_size(image));
+        section.set_vendor(vendor(arch));
+        let bases = BaseAddresses::default();
+        let offset = search(self.debug_frame_index.get_or_init(|| index(&section, &bases)), address)?;
+        Some(Description { fde: parse(&section, &bases, offset)?, table: Table::Debug(section), bases })
+    }
+}
+
+fn address_size(image: &Image) -> u8 {
+    if image.is_64() { 8 } else { 4 }
+}
+
+fn vendor(arch: Arch) -> Vendor {
+    if arch == Arch::Arm64 { Vendor::AArch64 } else { Vendor::Default }
+}
+
+fn parse<'a, S: UnwindSection<Bytes<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: usize,
+) -> Option<Fde<'a>> {
+    section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()
+}
+
+fn index<'a, S: UnwindSection<Bytes<'a>>>(section: &S, bases: &BaseAddresses) -> Index {
+    let entries = section.entries(bases).map_while(Result::ok).filter_map(|entry| match entry {
+        CieOrFde::Fde(partial) => partial.parse(S::cie_from_offset).ok(),
+        CieOrFde::Cie(_) => None,
+    });
+    // Linkers leave the entries of discarded functions at address zero.
+    let live = entries.filter(|fde| fde.initial_address() != 0 && fde.len() != 0);
+    let mut index: Index = live.map(|fde| (fde.initial_address(), fde.offset())).collect();
+    index.sort_unstable();
+    index
+}
+
+fn search(index: &Index, address: u64) -> Option<usize> {
+    Some(index[..index.partition_point(|&(start, _)| start <= address)].last()?.1)
+}
