@@ -1,0 +1,70 @@
+//! Makes a recording's file or directory, without losing what was there.
+
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::Path;
+
+use super::WriteError;
+use crate::layout::{MAIN_FILE, data_file_number};
+
+/// Opens a FIFO or a device as it is, and anything else afresh.
+pub fn create_file(path: &Path) -> Result<File, WriteError> {
+    // `/dev/stdout` leads to whatever the shell opened, and is not ours to rename.
+    let is_descriptor = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
+    if is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file() && !existing.is_dir()) {
+        return Ok(OpenOptions::new().write(true).truncate(true).open(path)?);
+    }
+    make_room(path)?;
+    Ok(create_private(path)?)
+}
+
+/// Returns the directory's main file.
+pub fn create_directory(path: &Path) -> Result<File, WriteError> {
+    make_room(path)?;
+    DirBuilder::new().mode(0o700).create(path)?;
+    Ok(create_private(&path.join(MAIN_FILE))?)
+}
+
+/// Recordings hold stack contents and kernel addresses, so only their owner may read them.
+pub fn create_private(path: &Path) -> io::Result<File> {
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
+fn make_room(path: &Path) -> Result<(), WriteError> {
+    let existing = match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        existing => existing?,
+    };
+    if existing.is_file() && existing.len() == 0 {
+        return Ok(fs::remove_file(path)?);
+    }
+    if path.is_dir() {
+        check_is_recording(path)?;
+    } else if path.exists() && !path.is_file() {
+        return Err(WriteError::InTheWay(path.into()));
+    }
+    let mut old = path.components().as_path().as_os_str().to_owned();
+    old.push(".old");
+    let old = Path::new(&old);
+    match fs::symlink_metadata(old) {
+        Ok(older) if older.is_dir() => check_is_recording(old).and_then(|()| Ok(fs::remove_dir_all(old)?))?,
+        Ok(_) if existing.is_dir() => fs::remove_file(old)?,
+        _ => {}
+    }
+    Ok(fs::rename(path, old)?)
+}
+
+/// Only a directory that holds a recording and nothing else is moved or removed.
+fn check_is_recording(directory: &Path) -> Result<(), WriteError> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let is_data =
+            (name == MAIN_FILE || data_file_number(&name).is_some()) && entry.file_type()?.is_file();
+        if !is_data && name != "kcore_dir" {
+            return Err(WriteError::InTheWay(directory.into()));
+        }
+    }
+    Ok(())
+}
