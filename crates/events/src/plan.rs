@@ -1,0 +1,270 @@
+//! What to open: specs encoded for one machine's PMUs.
+
+use ferf_abi::{Attr, AttrFlags, EventType, SampleType};
+use ferf_host::Host;
+
+use crate::pmu::config_word;
+use crate::spec::{EventSpec, Term};
+use crate::{Error, GroupSpec, Pmu, Rate, names};
+
+/// Groups of events, each within one PMU.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// In the order given. A group that spans kinds of core is here once for each.
+    pub groups: Vec<PlannedGroup>,
+}
+
+/// Events that are scheduled together; or one alone.
+#[derive(Clone, Debug, Default)]
+pub struct PlannedGroup {
+    /// The name before the braces.
+    pub name: Option<String>,
+    /// The leader, then the members.
+    pub events: Vec<PlannedEvent>,
+}
+
+/// One event, on one PMU.
+#[derive(Clone, Debug, Default)]
+pub struct PlannedEvent {
+    /// What reports will call it.
+    pub name: String,
+    /// What the kernel will be given.
+    pub attr: Attr,
+    /// Its PMU, unless it is a software event or no PMU offers it.
+    pub pmu: Option<Pmu>,
+    /// Its place among the events that were asked for, which copies for other PMUs share.
+    pub origin: usize,
+    pub(crate) modifiers: String,
+    pub(crate) has_own_name: bool,
+    /// The same event by its PMU's own type and code, for kernels without extended types.
+    pub(crate) native: Option<(EventType, u64)>,
+}
+
+impl PlannedGroup {
+    /// Whether the group can be opened on this CPU.
+    pub fn covers(&self, cpu: u32) -> bool {
+        let mut limits = self.events.iter().filter_map(|event| event.pmu.as_ref()?.cpus.as_ref());
+        limits.all(|cpus| cpus.binary_search(&cpu).is_ok())
+    }
+}
+
+impl Plan {
+    /// Encodes the specs. With none, plans the most precise cycles of every kind of core.
+    pub fn resolve(host: &dyn Host, specs: &[GroupSpec]) -> Result<Self, Error> {
+        let resolver = Resolver { host, pmus: Pmu::all(host) };
+        let default = match resolver.cores()[..] {
+            [only] => crate::parse(&format!("{}/cycles/P", only.name))?,
+            _ => crate::parse("cycles:P")?,
+        };
+        let (mut groups, mut origins) = (Vec::new(), 0..);
+        for spec in if specs.is_empty() { &default } else { specs } {
+            let mut events = Vec::new();
+            for (event, origin) in spec.events.iter().zip(&mut origins) {
+                let copies = resolver.expand(event).map_err(|cause| Error::new(&event.text, cause))?;
+                events.extend(copies.into_iter().map(|copy| PlannedEvent { origin, ..copy }));
+            }
+            groups.extend(split_by_pmu(events).map(|events| PlannedGroup { name: spec.name.clone(), events }));
+        }
+        Ok(Self { groups })
+    }
+
+    /// Every event, leaders before their members.
+    pub fn events(&self) -> impl Iterator<Item = &PlannedEvent> {
+        self.groups.iter().flat_map(|group| &group.events)
+    }
+
+    /// Every event, to change.
+    pub fn events_mut(&mut self) -> impl Iterator<Item = &mut PlannedEvent> {
+        self.groups.iter_mut().flat_map(|group| &mut group.events)
+    }
+}
+
+/// A group cannot span PMUs. Software events join each kind of core's part, since only one runs at a time.
+fn split_by_pmu(events: Vec<PlannedEvent>) -> impl Iterator<Item = Vec<PlannedEvent>> {
+    let mut pmus: Vec<Option<Pmu>> = Vec::new();
+    for event in events.iter().filter(|event| event.pmu.is_some()) {
+        if !pmus.contains(&event.pmu) {
+            pmus.push(event.pmu.clone());
+        }
+    }
+    let hosts_software = |pmu: &Option<Pmu>| pmu.as_ref().is_none_or(|pmu| pmu.is_core || pmu.cpus.is_none());
+    if !pmus.iter().any(hosts_software) {
+        pmus.insert(0, None);
+    }
+    let first_host = pmus.iter().position(hosts_software);
+    let has_cores = pmus.iter().flatten().any(|pmu| pmu.is_core);
+    let parts = pmus.into_iter().enumerate().map(move |(index, pmu)| {
+        let takes_software =
+            if has_cores { pmu.as_ref().is_some_and(|pmu| pmu.is_core) } else { Some(index) == first_host };
+        let belongs = |event: &&PlannedEvent| event.pmu == pmu || event.pmu.is_none() && takes_software;
+        events.iter().filter(belongs).cloned().collect::<Vec<_>>()
+    });
+    parts.filter(|part| !part.is_empty())
+}
+
+struct Resolver<'a> {
+    host: &'a dyn Host,
+    pmus: Vec<Pmu>,
+}
+
+impl Resolver<'_> {
+    /// The core PMUs that have a CPU online, in the order of their CPUs.
+    fn cores(&self) -> Vec<&Pmu> {
+        let is_online = |pmu: &&Pmu| pmu.is_core && pmu.cpus.as_ref().is_none_or(|cpus| !cpus.is_empty());
+        let mut cores: Vec<_> = self.pmus.iter().filter(is_online).collect();
+        cores.sort_by_key(|pmu| &pmu.cpus);
+        cores
+    }
+
+    /// One event for each PMU that the spec means.
+    fn expand(&self, spec: &EventSpec) -> Result<Vec<PlannedEvent>, String> {
+        let (head, terms) = (spec.head.as_str(), spec.terms.as_deref().unwrap_or_default());
+        let mut pmus: Vec<_> = self.pmus.iter().filter(|pmu| pmu.name == head).collect();
+        if pmus.is_empty() {
+            pmus.extend(self.pmus.iter().filter(|pmu| pmu.is_in_family(head)));
+        }
+        if spec.terms.is_some() && !pmus.is_empty() {
+            return pmus.iter().map(|pmu| self.build(spec, spec.text.clone(), Some(pmu), None, terms)).collect();
+        }
+        let pmus = match names::generic(head) {
+            Some((EventType::SOFTWARE, _)) => Vec::new(),
+            None if names::raw(head).is_none() => {
+                let owners: Vec<_> = self.pmus.iter().filter(|pmu| pmu.alias(self.host, head).is_some()).collect();
+                if owners.is_empty() {
+                    return Err(self.unknown(spec));
+                }
+                owners
+            }
+            _ => self.cores(),
+        };
+        if pmus.len() < 2 {
+            return Ok(vec![self.build(spec, spec.text.clone(), pmus.first().copied(), Some(head), terms)?]);
+        }
+        let written = spec.text.split_once('/').and_then(|(_, rest)| rest.rsplit_once('/'));
+        let written = written.map_or(String::new(), |(terms, _)| format!(",{terms}"));
+        let name = |pmu: &Pmu| format!("{}/{head}{written}/{}", pmu.name, spec.own_modifiers);
+        pmus.iter().map(|pmu| self.build(spec, name(pmu), Some(pmu), Some(head), terms)).collect()
+    }
+
+    fn unknown(&self, spec: &EventSpec) -> String {
+        let pmus = self.pmus.iter().map(|pmu| pmu.name.as_str()).collect::<Vec<_>>().join(", ");
+        match spec.terms {
+            Some(_) => format!("this machine has no PMU or event '{}'; its PMUs are {pmus}", spec.head),
+            None => "neither ferf nor the kernel knows this name; vendor event tables are not supported, so \
+                     give the event's code, as in r1a8 or cpu/event=0xa8,umask=1/"
+                .into(),
+        }
+    }
+
+    fn build(
+        &self,
+        spec: &EventSpec,
+        name: String,
+        pmu: Option<&Pmu>,
+        event_name: Option<&str>,
+        terms: &[Term],
+    ) -> Result<PlannedEvent, String> {
+        let mut event = PlannedEvent { name, modifiers: spec.modifiers.clone(), ..Default::default() };
+        event.attr.kind = pmu.map_or(EventType::RAW, |pmu| pmu.kind);
+        event.pmu = pmu.filter(|pmu| pmu.kind != EventType::SOFTWARE).cloned();
+        let mut fields = Vec::new();
+        if let Some(name) = event_name
+            && !self.apply_built_in(&mut event, pmu, name)
+        {
+            fields.extend(pmu.and_then(|pmu| pmu.alias(self.host, name)).unwrap_or_default());
+        }
+        for term in terms {
+            let bare = term.value.is_none() && !pmu.is_some_and(|pmu| pmu.has_format(self.host, &term.key));
+            match pmu.filter(|_| bare).and_then(|pmu| pmu.alias(self.host, &term.key)) {
+                // What the user gives overrides the alias, in whichever order they were written.
+                Some(alias) => drop(fields.splice(..0, alias)),
+                None if bare && event_name.is_none() && self.apply_built_in(&mut event, pmu, &term.key) => {}
+                None => fields.push(term.clone()),
+            }
+        }
+        for (index, term) in fields.iter().enumerate() {
+            let is_parameter = term.value.as_deref() == Some("?");
+            if !is_parameter || !fields[index + 1..].iter().any(|later| later.key == term.key) {
+                self.apply_term(&mut event, pmu, term)?;
+            }
+        }
+        event.apply_modifiers();
+        Ok(event)
+    }
+
+    /// Encodes a generic or raw event, if `name` is one that the PMU can take.
+    fn apply_built_in(&self, event: &mut PlannedEvent, pmu: Option<&Pmu>, name: &str) -> bool {
+        let Some((kind, config)) = names::generic(name) else {
+            return names::raw(name).map(|code| event.attr.config = code).is_some();
+        };
+        if pmu.is_some_and(|pmu| if kind == EventType::SOFTWARE { pmu.kind != kind } else { !pmu.is_core }) {
+            return false;
+        }
+        (event.attr.kind, event.attr.config) = (kind, config);
+        if let Some(pmu) = pmu.filter(|pmu| pmu.is_core && self.pmus.iter().filter(|pmu| pmu.is_core).count() > 1) {
+            event.attr.config |= u64::from(pmu.kind.0) << 32;
+            let mut spellings = names::sysfs_spellings(config).filter(|_| kind == EventType::HARDWARE);
+            event.native = spellings.find_map(|name| pmu.alias(self.host, name)).and_then(|terms| {
+                let mut attr = Attr::default();
+                terms.iter().try_for_each(|term| pmu.encode(self.host, term, &mut attr)).ok()?;
+                Some((pmu.kind, attr.config))
+            });
+        }
+        true
+    }
+
+    fn apply_term(&self, event: &mut PlannedEvent, pmu: Option<&Pmu>, term: &Term) -> Result<(), String> {
+        let positive = || Some(term.number()?).filter(|&n| n > 0).ok_or(format!("'{}' cannot be 0", term.key));
+        match (term.key.as_str(), pmu) {
+            ("name", _) => {
+                event.name = term.value.clone().filter(|name| !name.is_empty()).ok_or("'name' needs a value")?;
+                event.has_own_name = true;
+            }
+            ("period", _) => Rate::Period(positive()?).apply(&mut event.attr),
+            ("freq", _) => Rate::Frequency(positive()?).apply(&mut event.attr),
+            (_, Some(pmu)) => pmu.encode(self.host, term, &mut event.attr)?,
+            (key, None) => {
+                let unknown = || format!("the term '{key}' is not supported here; use name, period, freq or config");
+                *config_word(&mut event.attr, key).ok_or_else(unknown)? = term.number()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl PlannedEvent {
+    /// Whether the event or its group has any of these modifiers.
+    pub(crate) fn has_modifier(&self, letters: &str) -> bool {
+        self.modifiers.contains(|letter| letters.contains(letter))
+    }
+
+    fn apply_modifiers(&mut self) {
+        use AttrFlags as F;
+        // Naming one of a family excludes the others.
+        let excludes = |letter, family| self.has_modifier(family) && !self.has_modifier(letter);
+        let flags = [
+            (F::EXCLUDE_USER, excludes("u", "ukh")),
+            (F::EXCLUDE_KERNEL, excludes("k", "ukh")),
+            (F::EXCLUDE_HV, excludes("h", "ukh")),
+            (F::EXCLUDE_GUEST, excludes("G", "GH")),
+            (F::EXCLUDE_HOST, excludes("H", "GH")),
+            (F::EXCLUDE_IDLE, self.has_modifier("I")),
+            (F::PINNED, self.has_modifier("D")),
+            (F::EXCLUSIVE, self.has_modifier("e")),
+        ];
+        self.attr.flags.extend(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag));
+        self.attr.precise_ip = if self.has_modifier("P") { 3 } else { self.modifiers.matches('p').count() as u8 };
+        self.attr.sample_type.set(SampleType::READ, self.has_modifier("S"));
+    }
+
+    /// Shows a modifier that ferf added in the event's name.
+    pub(crate) fn note_modifier(&mut self, letter: char) {
+        self.modifiers.push(letter);
+        if !self.has_own_name {
+            if !self.name.contains([':', '/']) {
+                self.name.push(':');
+            }
+            self.name.push(letter);
+        }
+    }
+}

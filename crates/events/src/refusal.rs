@@ -1,0 +1,121 @@
+//! The true cause of a refusal, and its remedy.
+
+use std::sync::Arc;
+
+use ferf_abi::{Attr, AttrFlags, EventType, SampleType};
+use ferf_host::machine::{field, setting};
+use ferf_host::{Errno, Handle, Host, Subject};
+
+use crate::ladder::harmless_attr;
+use crate::{Plan, PlannedEvent, Pmu, Refused};
+
+const CAP_SYS_ADMIN: u64 = 1 << 21;
+const CAP_PERFMON: u64 = 1 << 38;
+
+/// Why the kernel refused an event for which [`Plan::concede`] had nothing left, and what would help.
+pub fn explain(host: &Arc<dyn Host>, plan: &Plan, refused: &Refused) -> String {
+    let event = &plan.groups[refused.group].events[refused.member];
+    let cause = match refused.errno {
+        Errno::ACCESS | Errno::PERM => forbidden(host, &event.attr, &refused.subject),
+        Errno::MFILE | Errno::NFILE => {
+            "out of file descriptors: each event needs one for each thread and CPU; raise the hard limit \
+             (ulimit -Hn), or record fewer threads or events"
+                .into()
+        }
+        Errno::NOSYS => "this kernel, or the sandbox around ferf, has no perf_event_open".into(),
+        Errno::BUSY => "another program has the PMU to itself; stop that profiler".into(),
+        Errno::OVERFLOW => format!(
+            "call chains are limited to {} frames; ask for fewer, or raise kernel.perf_event_max_stack",
+            setting(&**host, "perf_event_max_stack").unwrap_or(127)
+        ),
+        Errno::TOOBIG => "this kernel is too old for one of the event's config words".into(),
+        _ => unsupported(host, event, refused),
+    };
+    format!("cannot open {}: {cause}", ferf_abi::printable(event.name.as_bytes()))
+}
+
+fn forbidden(host: &Arc<dyn Host>, attr: &Attr, subject: &Subject) -> String {
+    let status = host.text("/proc/self/status").unwrap_or_default();
+    let capabilities = field(&status, "CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    // Capabilities that are held only inside a user namespace do not count.
+    let is_contained = host.text("/proc/self/uid_map").is_some_and(|map| !map.ends_with("4294967295"));
+    let is_privileged = !is_contained && capabilities.unwrap_or(0) & (CAP_SYS_ADMIN | CAP_PERFMON) != 0;
+    let paranoid = setting(&**host, "perf_event_paranoid").unwrap_or(2);
+    let needs = |what: &str, level: i64| {
+        format!(
+            "{what} needs kernel.perf_event_paranoid at {level} or below, and it is {paranoid}; run \
+             'sudo sysctl kernel.perf_event_paranoid={level}', or run ferf as root or with CAP_PERFMON"
+        )
+    };
+    let refusal_of_anything = Handle::open(host, &harmless_attr(), &Subject::Thread(0), None, None).err();
+    let is_filtered = field(&status, "Seccomp") == Some("2") && refusal_of_anything == Some(Errno::PERM);
+    let samples_kernel = !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
+        || attr.branch_sample_type.contains(ferf_abi::BranchSampleType::KERNEL);
+    match subject {
+        _ if is_filtered => "a seccomp filter blocks perf_event_open, as containers do by default; start the \
+                             container with --cap-add PERFMON, or a seccomp profile that allows the call"
+            .into(),
+        Subject::Everything | Subject::Cgroup(_) if !is_privileged && paranoid > 0 => {
+            needs("recording whole CPUs", 0)
+        }
+        _ if !is_privileged && paranoid > 2 && refusal_of_anything.is_some() => needs("any profiling", 2),
+        _ if !is_privileged && paranoid > 1 && samples_kernel => needs("sampling the kernel", 1),
+        Subject::Thread(tid)
+            if refusal_of_anything.is_none() && Handle::open(host, &harmless_attr(), subject, None, None).is_err() =>
+        {
+            format!(
+                "thread {tid} belongs to another user, or forbids tracing; run ferf as that user, as root or \
+                 with CAP_PERFMON"
+            )
+        }
+        _ if !is_privileged && refusal_of_anything.is_none() => {
+            "its PMU is for privileged users; run ferf as root or with CAP_PERFMON".into()
+        }
+        _ => "a security module (SELinux, AppArmor or lockdown) forbids it; see the kernel's log".into(),
+    }
+}
+
+fn unsupported(host: &Arc<dyn Host>, event: &PlannedEvent, refused: &Refused) -> String {
+    let attr = &event.attr;
+    let cpu = event.pmu.as_ref().and_then(|pmu| pmu.cpus.as_ref()?.first().copied());
+    let cpu = cpu.or_else(|| ferf_host::machine::online_cpus(&**host).first().copied());
+    // Which part is at fault shows in whether the event opens without it.
+    let opens_if = |change: fn(&mut Attr)| {
+        let mut changed = attr.clone();
+        change(&mut changed);
+        Handle::open(host, &changed, &refused.subject, cpu, None).is_ok()
+    };
+    let has_cores = Pmu::all(&**host).iter().any(|pmu| pmu.is_core);
+    let has_branches = attr.sample_type.contains(SampleType::BRANCH_STACK);
+    let is_uncore = event.pmu.as_ref().is_some_and(|pmu| !pmu.is_core && pmu.cpus.is_some());
+    let cause = if event.pmu.is_none() && attr.kind != EventType::SOFTWARE && !has_cores {
+        if has_branches {
+            "branch stacks need a hardware PMU, and this machine has none"
+        } else {
+            "this machine has no hardware PMU, as is usual in a virtual machine; use a software event such as \
+             cpu-clock, or have the hypervisor expose the PMU"
+        }
+    } else if refused.member > 0 && opens_if(|_| {}) {
+        "it does not fit in its group; use fewer events in the group, or mark it weak with :W"
+    } else if attr.precise_ip > 0 && opens_if(|attr| attr.precise_ip = 0) {
+        "the PMU cannot sample it so precisely; use fewer p's, or :P for the most that it can"
+    } else if has_branches && opens_if(|attr| attr.sample_type.remove(SampleType::BRANCH_STACK)) {
+        "its PMU cannot record these branch stacks; leave out -b, -j and --call-graph lbr, or use another filter"
+    } else if attr.flags.contains(AttrFlags::USE_CLOCKID) && opens_if(|attr| attr.flags.remove(AttrFlags::USE_CLOCKID)) {
+        "it cannot use that clock; try -k monotonic or -k monotonic_raw"
+    } else if attr.sample_period >> 63 != 0 {
+        "the period must be below 2^63"
+    } else if is_uncore && matches!(refused.subject, Subject::Thread(_)) {
+        "its PMU watches whole CPUs, not tasks; use -a"
+    } else if opens_if(|attr| *attr = Attr { kind: attr.kind, config: attr.config, ..Default::default() })
+        && attr.kind != EventType::SOFTWARE
+    {
+        "its PMU can count it, but cannot sample it as asked; put it in a group behind an event that can, as \
+         in '{cpu-clock,EVENT}:S'"
+    } else if refused.errno == Errno::NOENT {
+        "this machine does not have the event"
+    } else {
+        return format!("the kernel refuses its settings: {}", std::io::Error::from(refused.errno));
+    };
+    cause.into()
+}

@@ -1,0 +1,131 @@
+//! The syntax of `-e`: lists, groups, terms and modifiers.
+
+use crate::Error;
+
+/// One event alone, or those between braces.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupSpec {
+    pub(crate) name: Option<String>,
+    pub(crate) events: Vec<EventSpec>,
+}
+
+/// `head`, `head:modifiers` or `head/terms/modifiers`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct EventSpec {
+    pub text: String,
+    /// The name of an event or, if there are terms, perhaps of a PMU.
+    pub head: String,
+    pub terms: Option<Vec<Term>>,
+    pub own_modifiers: String,
+    /// Its own and its group's.
+    pub modifiers: String,
+}
+
+/// `key` or `key=value`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Term {
+    pub key: String,
+    pub value: Option<String>,
+}
+
+impl Term {
+    /// The value as a number. A bare term means 1.
+    pub fn number(&self) -> Result<u64, String> {
+        let Some(value) = &self.value else { return Ok(1) };
+        let hex = value.strip_prefix("0x").or_else(|| value.strip_prefix("0X"));
+        let number = hex.map_or_else(|| value.parse(), |digits| u64::from_str_radix(digits, 16));
+        number.map_err(|_| format!("'{}' needs a number of at most 64 bits, not '{value}'", self.key))
+    }
+}
+
+const MODIFIERS: &str = "ukhIGHpPSDWe";
+
+/// Reads the argument of one `-e`.
+pub fn parse(text: &str) -> Result<Vec<GroupSpec>, Error> {
+    split(text)?.into_iter().map(parse_group).collect()
+}
+
+/// Splits at the commas that are outside braces, slashes and quotes.
+fn split(text: &str) -> Result<Vec<&str>, Error> {
+    let (mut items, mut start) = (Vec::new(), 0);
+    let (mut in_group, mut in_terms, mut in_quotes) = (false, false, false);
+    for (index, character) in text.char_indices() {
+        match character {
+            '\'' => in_quotes = !in_quotes,
+            _ if in_quotes => {}
+            // A breakpoint's length follows a single slash.
+            '/' if !text[start..].starts_with("mem:") => in_terms = !in_terms,
+            _ if in_terms => {}
+            '{' if in_group => return Err(Error::new(text, "groups cannot be nested")),
+            '}' if !in_group => return Err(Error::new(text, "this '}' closes no group")),
+            '{' | '}' => in_group = !in_group,
+            ',' if !in_group => items.push(text[std::mem::replace(&mut start, index + 1)..index].trim()),
+            _ => {}
+        }
+    }
+    let unclosed = [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')].into_iter().find(|(is_open, _)| *is_open);
+    if let Some((_, closer)) = unclosed {
+        return Err(Error::new(text, format!("a closing {closer} is missing")));
+    }
+    items.push(text[start..].trim());
+    if items.contains(&"") {
+        return Err(Error::new(text, "an event's name is missing"));
+    }
+    Ok(items)
+}
+
+fn parse_group(text: &str) -> Result<GroupSpec, Error> {
+    let braces = text.split_once('{').filter(|(name, _)| !name.contains('/'));
+    let Some((name, (members, tail))) = braces.and_then(|(name, rest)| Some((name, rest.rsplit_once('}')?)))
+    else {
+        return Ok(GroupSpec { name: None, events: vec![parse_event(text, "")?] });
+    };
+    let modifiers = tail.strip_prefix(':').unwrap_or(tail);
+    check_modifiers(modifiers).map_err(|cause| Error::new(text, cause))?;
+    let events = split(members)?.into_iter().map(|member| parse_event(member, modifiers));
+    Ok(GroupSpec { name: (!name.is_empty()).then(|| name.into()), events: events.collect::<Result<_, _>>()? })
+}
+
+fn parse_event(text: &str, group_modifiers: &str) -> Result<EventSpec, Error> {
+    let fail = |cause: String| Error::new(text, cause);
+    if text.starts_with("mem:") {
+        return Err(fail("breakpoint events are not supported".into()));
+    }
+    let slashes = text.split_once('/').and_then(|(head, rest)| Some((head, rest.rsplit_once('/')?)));
+    let (head, terms, own) = match (slashes, text.split_once(':')) {
+        (Some((head, (terms, tail))), _) => (head, Some(parse_terms(terms)), tail.trim_start_matches(':')),
+        (None, Some((head, tail))) => (head, None, tail),
+        (None, None) => (text, None, ""),
+    };
+    let is_known = crate::names::generic(head).is_some() || crate::names::raw(head).is_some();
+    if head.contains(':') || terms.is_none() && !is_known && check_modifiers(own).is_err() {
+        return Err(fail("tracepoints and probes are not supported".into()));
+    }
+    let modifiers = format!("{own}{group_modifiers}");
+    check_modifiers(&modifiers).map_err(fail)?;
+    Ok(EventSpec { text: text.into(), head: head.into(), terms, own_modifiers: own.into(), modifiers })
+}
+
+fn check_modifiers(modifiers: &str) -> Result<(), String> {
+    match modifiers.chars().find(|&modifier| !MODIFIERS.contains(modifier)) {
+        Some(other) => Err(format!("the modifier '{other}' is not supported; use letters of {MODIFIERS}")),
+        None if modifiers.matches('p').count() > 3 => Err("the highest precision is ppp".into()),
+        None => Ok(()),
+    }
+}
+
+/// Reads `key=value,key`, as users and sysfs aliases write it.
+pub(crate) fn parse_terms(text: &str) -> Vec<Term> {
+    let mut in_quotes = false;
+    let is_separator = |character: char| {
+        in_quotes ^= character == '\'';
+        character == ',' && !in_quotes
+    };
+    let terms = text.split(is_separator).map(str::trim).filter(|term| !term.is_empty());
+    terms
+        .map(|term| match term.split_once('=') {
+            Some((key, value)) => Term { key: key.trim().into(), value: Some(value.trim().trim_matches('\'').into()) },
+            None => Term { key: term.into(), value: None },
+        })
+        .collect()
+}

@@ -1,0 +1,210 @@
+//! The system calls of the running kernel.
+#![allow(unsafe_code, reason = "perf_event_open, its ioctls and its ring have no safe wrapper")]
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{env, ptr};
+
+use ferf_abi::{Attr, ByteOrder};
+use rustix::event::{PollFd, PollFlags};
+use rustix::ioctl::opcode;
+use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::{Control, Descriptor, Errno, Host, RingMemory, Stop, Subject};
+
+const FLAG_PID_CGROUP: libc::c_ulong = 4;
+const FLAG_FD_CLOEXEC: libc::c_ulong = 8;
+/// Offsets of `data_head` and `data_tail` in a ring's first page.
+const HEAD: usize = 1024;
+const TAIL: usize = 1032;
+
+/// The running kernel.
+pub struct Linux {
+    sysfs: Option<PathBuf>,
+}
+
+impl Linux {
+    /// Reads `/sys` from `SYSFS_PATH` if that is set, as perf does.
+    pub fn from_environment() -> Self {
+        Self { sysfs: env::var_os("SYSFS_PATH").filter(|path| !path.is_empty()).map(PathBuf::from) }
+    }
+
+    /// Control groups are file systems of their own, which `SYSFS_PATH` does not move.
+    fn locate(&self, path: &str) -> PathBuf {
+        match (&self.sysfs, path.strip_prefix("/sys/")) {
+            (Some(sysfs), Some(rest)) if !rest.starts_with("fs/") => sysfs.join(rest),
+            _ => path.into(),
+        }
+    }
+}
+
+fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::INVAL)
+}
+
+fn checked(result: libc::c_long) -> Result<libc::c_long, Errno> {
+    if result < 0 { Err(errno(io::Error::last_os_error())) } else { Ok(result) }
+}
+
+fn borrow<'a>(event: Descriptor) -> BorrowedFd<'a> {
+    // SAFETY: only `open_event` makes descriptors, and their `Handle` closes them when it is dropped.
+    unsafe { BorrowedFd::borrow_raw(event.0) }
+}
+
+impl Host for Linux {
+    fn open_file(&self, path: &str) -> io::Result<Box<dyn BufRead>> {
+        Ok(Box::new(BufReader::new(File::open(self.locate(path))?)))
+    }
+
+    fn list(&self, path: &str) -> io::Result<Vec<String>> {
+        let entries = fs::read_dir(self.locate(path))?.map_while(Result::ok);
+        let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn page_size(&self) -> usize {
+        rustix::param::page_size()
+    }
+
+    fn raise_descriptor_limit(&self) -> bool {
+        let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+        let raise_to = |limit| setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).is_ok();
+        if current != maximum {
+            return raise_to(maximum);
+        }
+        // Only a privileged process gets past its hard limit.
+        let ceiling = self.text("/proc/sys/fs/nr_open").and_then(|text| text.parse().ok());
+        ceiling > maximum && raise_to(ceiling)
+    }
+
+    fn open_event(
+        &self,
+        attr: &Attr,
+        subject: &Subject,
+        cpu: Option<u32>,
+        leader: Option<Descriptor>,
+    ) -> Result<Descriptor, Errno> {
+        let mut bytes = attr.encode(attr.smallest_size(), ByteOrder::NATIVE);
+        let folder;
+        let (pid, flags) = match subject {
+            Subject::Thread(tid) => (*tid, FLAG_FD_CLOEXEC),
+            Subject::Everything => (-1, FLAG_FD_CLOEXEC),
+            Subject::Cgroup(path) => {
+                folder = File::open(path).map_err(errno)?;
+                (folder.as_raw_fd(), FLAG_FD_CLOEXEC | FLAG_PID_CGROUP)
+            }
+        };
+        let (cpu, leader) = (cpu.map_or(-1, |cpu| cpu as i32), leader.map_or(-1, |leader| leader.0));
+        // SAFETY: the attr is as long as it says, and writable, since the kernel may correct its size.
+        let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, bytes.as_mut_ptr(), pid, cpu, leader, flags) };
+        checked(fd).map(|fd| Descriptor(fd as i32))
+    }
+
+    fn event_id(&self, event: Descriptor) -> Result<u64, Errno> {
+        let mut id = 0u64;
+        // SAFETY: PERF_EVENT_IOC_ID writes one u64.
+        let result = unsafe { libc::ioctl(event.0, opcode::read::<*mut u64>(b'$', 7) as _, &raw mut id) };
+        checked(result.into()).map(|_| id)
+    }
+
+    fn control(&self, event: Descriptor, request: Control) -> Result<(), Errno> {
+        let (number, argument) = match request {
+            Control::Enable => (0, 0),
+            Control::Disable => (1, 0),
+            Control::OutputTo(other) => (5, libc::c_long::from(other.0)),
+        };
+        // SAFETY: these requests take an integer and touch no memory.
+        let result = unsafe { libc::ioctl(event.0, opcode::none(b'$', number) as _, argument) };
+        checked(result.into()).map(drop)
+    }
+
+    fn read_event(&self, event: Descriptor, out: &mut [u8]) -> Result<usize, Errno> {
+        rustix::io::read(borrow(event), out)
+    }
+
+    fn map_ring(&self, event: Descriptor, pages: usize) -> Result<Box<dyn RingMemory>, Errno> {
+        let page = self.page_size();
+        let len = (pages + 1).checked_mul(page).ok_or(Errno::NOMEM)?;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel chooses a fresh address.
+        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, borrow(event), 0)? };
+        Ok(Box::new(MappedRing { base: base.cast(), page, size: len - page }))
+    }
+
+    fn wait(&self, events: &[Descriptor], stop: &Stop, timeout: Duration) -> Vec<bool> {
+        let watched = events.iter().map(|&event| borrow(event)).chain([stop.as_fd()]);
+        let mut polls: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // An interruption is an early wake-up like any other.
+        let _ = rustix::event::poll(&mut polls, timeout.try_into().ok().as_ref());
+        let has_ended = |poll: &PollFd<'_>| poll.revents().intersects(PollFlags::HUP | PollFlags::ERR);
+        polls[..events.len()].iter().map(has_ended).collect()
+    }
+
+    fn close(&self, event: Descriptor) {
+        // SAFETY: the `Handle` that owns the descriptor calls this once.
+        unsafe { rustix::io::close(event.0) }
+    }
+}
+
+/// A control page, and then `size` bytes of records.
+struct MappedRing {
+    base: *mut u8,
+    page: usize,
+    size: usize,
+}
+
+// SAFETY: the mapping belongs to no thread.
+unsafe impl Send for MappedRing {}
+
+impl MappedRing {
+    fn position(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: both offsets are of aligned words in the control page, which is mapped as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.base.add(offset).cast()) }
+    }
+}
+
+impl RingMemory for MappedRing {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn head(&self) -> u64 {
+        self.position(HEAD).load(Ordering::Acquire)
+    }
+
+    fn copy(&self, offset: usize, out: &mut [u8]) {
+        assert!(offset <= self.size && out.len() <= self.size - offset);
+        // SAFETY: the range is in the mapping, and the kernel leaves it alone until it is released.
+        unsafe { ptr::copy_nonoverlapping(self.base.add(self.page + offset), out.as_mut_ptr(), out.len()) }
+    }
+
+    fn release(&mut self, tail: u64) {
+        self.position(TAIL).store(tail, Ordering::Release);
+    }
+}
+
+impl Drop for MappedRing {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and nothing borrows from it any more.
+        let _ = unsafe { mm::munmap(self.base.cast(), self.page + self.size) };
+    }
+}
+
+/// The time and the resolution of the clock with this `CLOCK_*` number, in nanoseconds.
+pub fn clock_now(clock: i32) -> Option<(u64, u64)> {
+    let ask = |call: unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int| {
+        // SAFETY: zeros are a valid timespec, and the call writes only to it.
+        let (result, time) = unsafe {
+            let mut time: libc::timespec = std::mem::zeroed();
+            (call(clock, &mut time), time)
+        };
+        (result == 0).then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+    };
+    ask(libc::clock_gettime).zip(ask(libc::clock_getres))
+}
