@@ -1,1 +1,22 @@
 //! Runs a plan of events: rings, the workload and initial process state.
+//!
+//! A [`Session`] opens a [`ferf_events::Plan`] on a [`Target`], going down the plan's ladder until the kernel
+//! accepts it, and is then a [`ferf_abi::Source`]. Its own thread only empties the rings; whatever is slow
+//! belongs to the thread that calls `fill`.
+
+mod build_ids;
+mod drain;
+mod opened;
+mod rings;
+mod running;
+mod session;
+mod target;
+
+pub use build_ids::{BuildIds, Mapped};
+pub use session::{Options, Session, Totals};
+pub use target::Target;
+
+/// Why a session cannot start, and what would help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);

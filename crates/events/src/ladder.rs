@@ -75,7 +75,8 @@ impl Optional {
     }
 }
 
-pub(crate) fn harmless_attr() -> Attr {
+/// A disabled event that counts nothing, which anyone who may use events at all may open on their own thread.
+pub fn harmless_attr() -> Attr {
     let flags = AttrFlags::DISABLED | AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
     Attr { kind: EventType::SOFTWARE, config: names::DUMMY, flags, ..Default::default() }
 }

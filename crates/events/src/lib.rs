@@ -12,7 +12,7 @@ mod refusal;
 mod sampling;
 mod spec;
 
-pub use ladder::Refused;
+pub use ladder::{Refused, harmless_attr};
 pub use plan::{Plan, PlannedEvent, PlannedGroup};
 pub use pmu::Pmu;
 pub use refusal::explain;

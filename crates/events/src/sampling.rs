@@ -150,11 +150,8 @@ impl Sampling {
         if self.fields.contains(SampleType::ADDR) {
             flags |= F::MMAP_DATA;
         }
-        // An event that is on only some CPUs, or takes turns with others, would miss some.
-        let first = &plan.groups[0];
-        let mut kinds = plan.events().filter_map(|event| event.pmu.as_ref());
-        let is_partial = first.events.iter().any(|event| event.pmu.as_ref().is_some_and(|pmu| !pmu.is_core))
-            || kinds.any(|pmu| pmu.cpus.is_some());
+        // An event that is on only some CPUs would miss some.
+        let is_partial = plan.events().any(|event| event.pmu.as_ref().is_some_and(|pmu| pmu.cpus.is_some()));
         if !self.has_separate_sideband && !is_partial {
             plan.groups[0].events[0].attr.flags |= flags;
             return;

@@ -1,0 +1,144 @@
+//! The thread that empties the rings into a bounded queue of pooled chunks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use ferf_abi::{ByteOrder, Chunk, EventSet, Record, RecordType, SampleId, Sideband};
+use ferf_host::{Control, Errno, Host, Stop};
+
+use crate::opened::Opened;
+
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// A chunk is sent on once it holds this much.
+const CHUNK_BYTES: usize = 256 << 10;
+const ORDER: ByteOrder = ByteOrder::NATIVE;
+
+/// The sending end of the queue.
+pub(crate) struct Queue {
+    pub chunks: Sender<Chunk>,
+    pub spare_buffers: Receiver<Vec<u8>>,
+    /// Bytes sent and not yet taken.
+    pub waiting: Arc<AtomicUsize>,
+    /// Past this many waiting bytes, samples are dropped.
+    pub limit: usize,
+    pub events: EventSet,
+    /// Dropped samples, by event.
+    pub dropped: Vec<u64>,
+}
+
+/// What the thread owns.
+pub(crate) struct Drain {
+    pub host: Arc<dyn Host>,
+    pub opened: Opened,
+    pub stop: Stop,
+    pub queue: Queue,
+    /// Whether the end of the last watched thread ends the session.
+    pub ends_with_threads: bool,
+}
+
+impl Drain {
+    /// Runs until stopped, enabling the events at `enable_at`. Ends with each event's total of lost samples.
+    pub fn run(mut self, mut enable_at: Option<Instant>) -> Result<(), Errno> {
+        let mut had_records = false;
+        while !self.stop.is_raised() {
+            if enable_at.take_if(|time| *time <= Instant::now()).is_some() {
+                self.opened.control(Control::Enable)?;
+            }
+            let until_enabling = enable_at.map(|time| time.saturating_duration_since(Instant::now()));
+            let sleep = until_enabling.map_or(LONGEST_SLEEP, |wait| wait.min(LONGEST_SLEEP));
+            if !self.opened.rings.wait(&*self.host, &self.stop, sleep) && self.ends_with_threads {
+                break;
+            }
+            had_records = self.pass(had_records);
+        }
+        let disabled = self.opened.control(Control::Disable);
+        self.pass(false);
+        self.queue.send_totals(&self.opened.lost());
+        disabled
+    }
+
+    /// Empties every ring, and ends the round. Readers hold a round back until the next has ended, so a pass
+    /// that finds nothing still ends one if the pass before it found something.
+    fn pass(&mut self, ends_empty_round: bool) -> bool {
+        let (mut buffer, mut len, mut has_records) = (self.queue.buffer(), 0, false);
+        for ring in self.opened.rings.iter_mut() {
+            len = ring.drain(&mut buffer, len);
+            has_records |= len > 0;
+            if len >= CHUNK_BYTES {
+                self.queue.send(buffer, len);
+                (buffer, len) = (self.queue.buffer(), 0);
+            }
+        }
+        if has_records || ends_empty_round {
+            let mut round = Vec::new();
+            let _ = Record::write(&mut round, ORDER, RecordType::FINISHED_ROUND, 0, |_| {});
+            buffer.resize(buffer.len().max(len + round.len()), 0);
+            buffer[len..][..round.len()].copy_from_slice(&round);
+            self.queue.send(buffer, len + round.len());
+        }
+        has_records
+    }
+}
+
+impl Queue {
+    fn buffer(&self) -> Vec<u8> {
+        self.spare_buffers.try_recv().unwrap_or_default()
+    }
+
+    fn send(&mut self, buffer: Vec<u8>, len: usize) {
+        let mut chunk = Chunk { buffer, filled: 0..len, offset: 0 };
+        if self.waiting.load(Ordering::Relaxed) > self.limit {
+            let buffer = self.without_samples(&chunk);
+            chunk = Chunk { filled: 0..buffer.len(), buffer, offset: 0 };
+        }
+        self.send_whole(chunk);
+    }
+
+    fn send_whole(&self, chunk: Chunk) {
+        self.waiting.fetch_add(chunk.filled.len(), Ordering::Relaxed);
+        // A session raises the stop flag before it lets go of the other end.
+        let _ = self.chunks.send(chunk);
+    }
+
+    /// The side-band records, after a LOST record for each event whose samples are left out.
+    fn without_samples(&mut self, chunk: &Chunk) -> Vec<u8> {
+        let mut losses = vec![(0, 0); self.events.len()];
+        let mut kept = Vec::new();
+        for (_, record) in chunk.records(ORDER) {
+            match self.events.index_of(&record) {
+                Ok(event) if record.kind == RecordType::SAMPLE => {
+                    losses[event] = (losses[event].0 + 1, self.events.time(&record));
+                }
+                _ => kept.extend_from_slice(record.bytes),
+            }
+        }
+        let mut out = Vec::new();
+        for (event, (lost, time)) in losses.into_iter().enumerate().filter(|(_, (lost, _))| *lost > 0) {
+            self.dropped[event] += lost;
+            self.write_loss(event, time, |id| Sideband::Lost { id, lost }, &mut out);
+        }
+        out.extend(kept);
+        out
+    }
+
+    fn send_totals(&self, lost_by_kernel: &[u64]) {
+        let mut buffer = Vec::new();
+        let totals = lost_by_kernel.iter().zip(&self.dropped).map(|(lost, dropped)| lost + dropped);
+        for (event, lost) in totals.enumerate().filter(|(_, lost)| *lost > 0) {
+            self.write_loss(event, 0, |_| Sideband::LostSamples { lost }, &mut buffer);
+        }
+        if !buffer.is_empty() {
+            self.send_whole(Chunk { filled: 0..buffer.len(), buffer, offset: 0 });
+        }
+    }
+
+    fn write_loss(&self, event: usize, time: u64, body: impl FnOnce(u64) -> Sideband<'static>, out: &mut Vec<u8>) {
+        let event = &self.events[event];
+        let id = event.ids.first().copied().unwrap_or(0);
+        let trailer = SampleId { pid: -1, tid: -1, time, id, stream_id: id, cpu: 0 };
+        // It has no text, so it always fits.
+        let _ = body(id).write(&trailer, &event.attr, ORDER, out);
+    }
+}

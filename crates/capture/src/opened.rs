@@ -1,0 +1,280 @@
+//! A plan, opened on every thread and CPU of a target.
+
+use std::sync::Arc;
+
+use ferf_abi::{AttrFlags, ByteOrder, Counters, Event, Group, Reader, Records, Sideband};
+use ferf_events::{Plan, PlannedGroup, Refused, explain, harmless_attr};
+use ferf_host::{Control, Errno, Handle, Host, Subject, machine};
+use foldhash::HashSet;
+
+use crate::rings::{self, Place, Rings};
+use crate::target::cpu_subject;
+use crate::{Error, Options, Target};
+
+/// A process that never stops making threads is given up on after this many looks. By then the threads that
+/// make them are followed.
+const MOST_SCANS: usize = 16;
+
+/// The open events and their rings.
+pub(crate) struct Opened {
+    /// The plan as the kernel accepted it.
+    pub plan: Plan,
+    pub rings: Rings,
+    /// Records that were taken from the rings while opening.
+    pub early: Vec<u8>,
+    /// By group; then for each thread and CPU, the leader and its members.
+    handles: Vec<Vec<Vec<Handle>>>,
+    ring_owners: Vec<Handle>,
+}
+
+enum Failure {
+    Event(Refused),
+    Ring(Errno),
+    Final(Error),
+}
+
+fn has_sideband(group: &PlannedGroup) -> bool {
+    group.events[0].attr.flags.contains(AttrFlags::TASK)
+}
+
+impl Opened {
+    /// Tries until the kernel accepts or nothing is left to concede. Only side-band is enabled.
+    pub fn open(
+        host: &Arc<dyn Host>,
+        mut plan: Plan,
+        target: &Target,
+        options: &Options,
+        notices: &mut Vec<String>,
+    ) -> Result<Self, Error> {
+        let online = machine::online_cpus(&**host);
+        target.check(&**host, &online)?;
+        plan.limit_frequency(&**host, notices);
+        prepare(&mut plan, target, options, &online)?;
+        let page = host.page_size();
+        let count = if options.is_per_thread { target.threads(&**host).len() } else { online.len() };
+        let wanted = options.ring_bytes.unwrap_or_else(|| rings::default_size(&plan, count));
+        let wanted = wanted.div_ceil(page).next_power_of_two();
+        let stack = plan.events().map(|event| event.attr.sample_stack_user as usize).max().unwrap_or(0);
+        if wanted * page < 2 * stack {
+            return Err(Error(format!("a ring must hold two stack copies; give -m at least {}K", (2 * stack).div_ceil(1024))));
+        }
+        let mut pages = wanted;
+        let opened = loop {
+            let attempt = Attempt { host, target, online: &online, is_per_thread: options.is_per_thread };
+            match attempt.run(plan.clone(), pages) {
+                Ok(opened) => break opened,
+                Err(Failure::Event(refused)) if plan.concede(host, &refused, notices) => {}
+                Err(Failure::Event(refused)) => return Err(Error(explain(host, &plan, &refused))),
+                Err(Failure::Ring(Errno::PERM | Errno::NOMEM)) if pages > 1 && pages * page >= 4 * stack => pages /= 2,
+                Err(Failure::Ring(errno)) => return Err(ring_refusal(errno)),
+                Err(Failure::Final(error)) => return Err(error),
+            }
+        };
+        if pages < wanted && options.ring_bytes.is_some() {
+            let kib = pages * page / 1024;
+            notices.push(format!("using rings of {kib} KiB, as no more memory can be locked; {MLOCK_REMEDY}"));
+        }
+        Ok(opened)
+    }
+
+    /// Starts or stops every group.
+    pub fn control(&self, request: Control) -> Result<(), Errno> {
+        self.handles.iter().flatten().try_for_each(|instance| instance[0].control(request))
+    }
+
+    /// The events as a recording describes them.
+    pub fn describe(&self) -> Vec<Event> {
+        let groups = self.plan.groups.iter().zip(&self.handles);
+        let events = groups.flat_map(|(group, instances)| {
+            let members = group.events.len();
+            group.events.iter().enumerate().map(move |(member, event)| Event {
+                attr: event.attr.clone(),
+                name: event.name.clone(),
+                ids: instances.iter().map(|instance| instance[member].id()).collect(),
+                group: (member == 0 && members > 1).then(|| Group { name: group.name.clone(), members }),
+            })
+        });
+        events.collect()
+    }
+
+    /// For each event of [`Self::describe`], the records that found no room in a ring.
+    pub fn lost(&self) -> Vec<u64> {
+        let mut totals = Vec::new();
+        for (group, instances) in self.plan.groups.iter().zip(&self.handles) {
+            for (member, event) in group.events.iter().enumerate() {
+                let lost = |handle: &Handle| {
+                    let bytes = handle.read().ok()?;
+                    let reader = &mut Reader::new(&bytes, ByteOrder::NATIVE);
+                    let counters = Counters::parse(reader, event.attr.read_format).ok()?;
+                    counters.iter().find(|counter| counter.id == handle.id()).map(|counter| counter.lost)
+                };
+                totals.push(instances.iter().filter_map(|instance| lost(&instance[member])).sum());
+            }
+        }
+        totals
+    }
+}
+
+const MLOCK_REMEDY: &str = "raise 'ulimit -l' or kernel.perf_event_mlock_kb, or run as root";
+
+fn ring_refusal(errno: Errno) -> Error {
+    Error(match errno {
+        Errno::PERM => format!(
+            "cannot lock memory for even the smallest rings; end your other recordings, or {MLOCK_REMEDY}"
+        ),
+        _ => format!("cannot set up a ring: {}", std::io::Error::from(errno)),
+    })
+}
+
+/// Drops the groups that have no CPU to run on, and says when the others start and whom they follow.
+fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) -> Result<(), Error> {
+    let cpus = if let Target::Cpus { cpus: Some(cpus), .. } = target { cpus } else { online };
+    let asked: Vec<_> = plan.events().map(|event| (event.origin, event.name.clone())).collect();
+    plan.groups.retain(|group| cpus.iter().any(|&cpu| group.covers(cpu)));
+    if let Some((_, name)) = asked.iter().find(|(origin, _)| plan.events().all(|event| event.origin != *origin)) {
+        return Err(Error(format!("{name} is on none of the chosen CPUs")));
+    }
+    let follows_tasks = !matches!(target, Target::Cpus { .. });
+    for group in &mut plan.groups {
+        let starts_at_exec = matches!(target, Target::Command(_)) && (options.delay.is_zero() || has_sideband(group));
+        for (member, event) in group.events.iter_mut().enumerate() {
+            let flags = &mut event.attr.flags;
+            flags.set(AttrFlags::INHERIT, follows_tasks && options.inherits && !options.is_per_thread);
+            flags.set(AttrFlags::DISABLED, member == 0);
+            flags.set(AttrFlags::ENABLE_ON_EXEC, member == 0 && starts_at_exec);
+            if member > 0 {
+                flags.remove(AttrFlags::PINNED | AttrFlags::EXCLUSIVE);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One try at opening everything.
+struct Attempt<'a> {
+    host: &'a Arc<dyn Host>,
+    target: &'a Target,
+    online: &'a [u32],
+    is_per_thread: bool,
+}
+
+impl Attempt<'_> {
+    fn run(&self, mut plan: Plan, pages: usize) -> Result<Opened, Failure> {
+        // The kernel wakes the reader when half the ring is full, which for stack copies is too late.
+        if plan.events().any(|event| event.attr.has_stack_copy()) {
+            for event in plan.events_mut() {
+                event.attr.flags |= AttrFlags::WATERMARK;
+                event.attr.wakeup_events = (pages * self.host.page_size() / 8).min(1 << 20) as u32;
+            }
+        }
+        let handles = plan.groups.iter().map(|_| Vec::new()).collect();
+        let mut opened = Opened { plan, rings: Rings::new(pages), early: Vec::new(), handles, ring_owners: Vec::new() };
+        match self.target {
+            Target::Cpus { cpus, cgroups } => self.open_cpus(&mut opened, cpus.as_deref(), cgroups)?,
+            _ => self.open_threads(&mut opened)?,
+        }
+        Ok(opened)
+    }
+
+    fn open_cpus(&self, opened: &mut Opened, cpus: Option<&[u32]>, cgroups: &[String]) -> Result<(), Failure> {
+        for index in 0..opened.plan.groups.len() {
+            let group = &opened.plan.groups[index];
+            // A task may be sampled on a chosen CPU, or in a chosen control group, after it was set up elsewhere.
+            let (cpus, cgroups) = if has_sideband(group) { (None, &[][..]) } else { (cpus, cgroups) };
+            let subject = cpu_subject(&**self.host, cgroups, group.events[0].origin).map_err(Failure::Final)?;
+            for &cpu in cpus.unwrap_or(self.online) {
+                self.open_group(opened, index, &subject, Place::Cpu(cpu))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A thread that starts meanwhile has inherited the events if, and only if, its fork was recorded.
+    fn open_threads(&self, opened: &mut Opened) -> Result<(), Failure> {
+        if self.target.is_attached() && !self.is_per_thread {
+            self.make_rings(opened)?;
+        }
+        let inherits = opened.plan.events().all(|event| event.attr.flags.contains(AttrFlags::INHERIT));
+        let mut followed = HashSet::default();
+        for _ in 0..if inherits { MOST_SCANS } else { 1 } {
+            let mut has_news = false;
+            for tid in self.target.threads(&**self.host) {
+                if !followed.contains(&tid) {
+                    let start = opened.early.len();
+                    let end = opened.rings.iter_mut().fold(start, |at, ring| ring.drain(&mut opened.early, at));
+                    followed.extend(forked(&opened.early[start..end]).filter(|_| inherits));
+                }
+                if followed.insert(tid) {
+                    has_news = true;
+                    self.open_thread(opened, tid)?;
+                }
+            }
+            if !has_news {
+                break;
+            }
+        }
+        if opened.handles.iter().any(Vec::is_empty) {
+            return Err(Failure::Final(Error("every thread to record has exited".into())));
+        }
+        Ok(())
+    }
+
+    /// Mapping a ring is slow, so it is done before a running thread is half attached.
+    fn make_rings(&self, opened: &mut Opened) -> Result<(), Failure> {
+        let (model, mut attr) = (&opened.plan.groups[0].events[0].attr, harmless_attr());
+        attr.flags |= model.flags & (AttrFlags::WATERMARK | AttrFlags::USE_CLOCKID);
+        (attr.wakeup_events, attr.clockid) = (model.wakeup_events, model.clockid);
+        for &cpu in self.online {
+            let subject = Subject::Thread(0);
+            let owner = Handle::open(self.host, &attr, &subject, Some(cpu), None)
+                .map_err(|errno| Failure::Event(Refused { group: 0, member: 0, subject, errno }))?;
+            opened.rings.connect(Place::Cpu(cpu), &owner).map_err(Failure::Ring)?;
+            opened.ring_owners.push(owner);
+        }
+        Ok(())
+    }
+
+    fn open_thread(&self, opened: &mut Opened, tid: i32) -> Result<(), Failure> {
+        let cpus = self.online.iter().map(|&cpu| Place::Cpu(cpu));
+        let places = if self.is_per_thread { vec![Place::Thread(tid)] } else { cpus.collect() };
+        for index in 0..opened.plan.groups.len() {
+            for &place in &places {
+                match self.open_group(opened, index, &Subject::Thread(tid), place) {
+                    Err(Failure::Event(Refused { errno: Errno::SRCH, .. })) => return Ok(()),
+                    result => result?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn open_group(&self, opened: &mut Opened, group: usize, subject: &Subject, place: Place) -> Result<(), Failure> {
+        let planned = &opened.plan.groups[group];
+        let cpu = if let Place::Cpu(cpu) = place { Some(cpu) } else { None };
+        if cpu.is_some_and(|cpu| !planned.covers(cpu)) {
+            return Ok(());
+        }
+        let refused = |member, errno| Failure::Event(Refused { group, member, subject: subject.clone(), errno });
+        let mut instance: Vec<Handle> = Vec::new();
+        for (member, event) in planned.events.iter().enumerate() {
+            let handle = Handle::open(self.host, &event.attr, subject, cpu, instance.first());
+            instance.push(handle.map_err(|errno| refused(member, errno))?);
+        }
+        instance.iter().try_for_each(|handle| opened.rings.connect(place, handle)).map_err(Failure::Ring)?;
+        if has_sideband(planned) {
+            opened.rings.watch(place, &instance[0]);
+            if !matches!(self.target, Target::Command(_)) {
+                instance[0].control(Control::Enable).map_err(|errno| refused(0, errno))?;
+            }
+        }
+        opened.handles[group].push(instance);
+        Ok(())
+    }
+}
+
+fn forked(records: &[u8]) -> impl Iterator<Item = i32> {
+    Records::new(records, ByteOrder::NATIVE).filter_map(|(_, record)| match Sideband::parse(&record) {
+        Ok(Some(Sideband::Fork(task))) => Some(task.tid),
+        _ => None,
+    })
+}

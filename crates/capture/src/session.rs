@@ -1,0 +1,223 @@
+//! A live recording, as a source of records.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use ferf_abi::{AttrFlags, ByteOrder, Chunk, Damage, Description, EventSet, RecordType, Sideband, Source};
+use ferf_events::Plan;
+use ferf_host::{Control, Errno, Host, Stop, machine};
+
+use crate::build_ids::Stamper;
+use crate::drain::{Drain, Queue};
+use crate::opened::Opened;
+use crate::running::Snapshot;
+use crate::{BuildIds, Error, Target, rings};
+
+const SMALLEST_QUEUE: u64 = 64 << 20;
+/// More would keep the memory of a stall long after it.
+const SPARE_BUFFERS: usize = 16;
+
+/// How a session runs.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Whether new threads and children are followed.
+    pub inherits: bool,
+    /// A ring for each thread, not each CPU. Nothing can be inherited then.
+    pub is_per_thread: bool,
+    /// The size of each ring, if not one that suits the events.
+    pub ring_bytes: Option<usize>,
+    /// How much may wait for a slow reader before samples are dropped, if not a second's worth or so.
+    pub queue_bytes: Option<usize>,
+    /// How long after the start sampling begins. It needs a plan with separate side-band.
+    pub delay: Duration,
+    /// Supplies the build ids that the kernel does not.
+    pub build_ids: Option<BuildIds>,
+}
+
+/// What has been delivered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    /// Samples.
+    pub samples: u64,
+    /// The times of the first and the last of them.
+    pub sample_times: Option<(u64, u64)>,
+    lost_in_passing: u64,
+    lost_in_all: u64,
+}
+
+impl Totals {
+    /// Samples that found no room, in a ring or in the queue.
+    pub fn lost(&self) -> u64 {
+        // Old kernels keep no total, and no kernel reports a loss until it has room again.
+        self.lost_in_passing.max(self.lost_in_all)
+    }
+}
+
+/// Open events, whose records can be read until the [`Stop`] is raised or the attached tasks have exited.
+pub struct Session {
+    description: Description,
+    notices: Vec<String>,
+    totals: Totals,
+    stamper: Option<Stamper>,
+    /// Until the start; and whether the kernel enables the events by itself, at an exec.
+    idle: Option<(Drain, bool)>,
+    delay: Duration,
+    thread: Option<JoinHandle<Result<(), Errno>>>,
+    stop: Stop,
+    first: Option<Vec<u8>>,
+    chunks: Receiver<Chunk>,
+    spare_buffers: SyncSender<Vec<u8>>,
+    waiting: Arc<AtomicUsize>,
+    offset: u64,
+}
+
+impl Session {
+    /// Opens a plan that [`ferf_events::Sampling`] has prepared, and notes what is already running.
+    pub fn open(host: Arc<dyn Host>, plan: Plan, target: &Target, options: &Options, stop: Stop) -> Result<Self, Error> {
+        let mut notices = Vec::new();
+        let mut opened = Opened::open(&host, plan, target, options, &mut notices)?;
+        let events = EventSet::new(opened.describe());
+        let mut first = snapshot(&*host, &events, target, options, &mut notices);
+        first.append(&mut opened.early);
+        let mut said = foldhash::HashSet::default();
+        notices.retain(|notice| said.insert(notice.clone()));
+
+        let ((sender, chunks), (spare_buffers, spares)) = (mpsc::channel(), mpsc::sync_channel(SPARE_BUFFERS));
+        let waiting = Arc::<AtomicUsize>::default();
+        let queue = Queue {
+            chunks: sender,
+            spare_buffers: spares,
+            waiting: waiting.clone(),
+            limit: options.queue_bytes.unwrap_or_else(|| queue_limit(&*host, &opened.plan)),
+            dropped: vec![0; events.len()],
+            events: events.clone(),
+        };
+        let drain = Drain { host, opened, stop: stop.clone(), queue, ends_with_threads: target.is_attached() };
+        let [hostname, os_release, arch] = machine::uname().map(Some);
+        Ok(Self {
+            description: Description { order: ByteOrder::NATIVE, events, hostname, os_release, arch, ..Default::default() },
+            notices,
+            totals: Totals::default(),
+            stamper: options.build_ids.map(Stamper::new),
+            idle: Some((drain, matches!(target, Target::Command(_)))),
+            delay: options.delay,
+            thread: None,
+            stop,
+            first: Some(first),
+            chunks,
+            spare_buffers,
+            waiting,
+            offset: 0,
+        })
+    }
+
+    /// What the user should know about how the events differ from what was asked.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// Starts the events and the thread that reads their rings. A held command should be released next.
+    pub fn start(&mut self) -> io::Result<()> {
+        let Some((drain, starts_at_exec)) = self.idle.take() else { return Ok(()) };
+        let enable_at = (!self.delay.is_zero()).then(|| Instant::now() + self.delay);
+        if enable_at.is_none() && !starts_at_exec {
+            drain.opened.control(Control::Enable)?;
+        }
+        self.thread = Some(thread::Builder::new().name("ferf-rings".into()).spawn(move || drain.run(enable_at))?);
+        Ok(())
+    }
+
+    /// What [`Source::fill`] has delivered so far.
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    /// Counts a chunk's samples and losses, and completes its mappings.
+    fn inspect(&mut self, chunk: &mut Chunk) {
+        let (events, totals) = (&self.description.events, &mut self.totals);
+        let mut stamped = Vec::new();
+        for (offset, record) in chunk.records(ByteOrder::NATIVE) {
+            match record.kind {
+                RecordType::SAMPLE => {
+                    let time = events.time(&record);
+                    let (first, last) = totals.sample_times.unwrap_or((time, time));
+                    totals.sample_times = Some((first.min(time), last.max(time)));
+                    totals.samples += 1;
+                }
+                RecordType::MMAP2 => {
+                    if let (Some(stamper), Ok((event, trailer))) = (&mut self.stamper, events.sample_id(&record)) {
+                        stamped.extend(stamper.stamp(&record, &trailer, &events[event].attr).map(|new| (offset, new)));
+                    }
+                }
+                _ => match Sideband::parse(&record) {
+                    Ok(Some(Sideband::Lost { lost, .. })) => totals.lost_in_passing += lost,
+                    Ok(Some(Sideband::LostSamples { lost })) => totals.lost_in_all += lost,
+                    _ => {}
+                },
+            }
+        }
+        for (offset, record) in stamped {
+            chunk.buffer[chunk.filled.start + offset..][..record.len()].copy_from_slice(&record);
+        }
+    }
+
+    fn damage(&self, error: io::Error) -> Damage {
+        Damage { offset: self.offset, cause: format!("cannot control the events: {error}") }
+    }
+}
+
+impl Source for Session {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {
+        self.start().map_err(|error| self.damage(error))?;
+        let next = if let Some(buffer) = self.first.take() {
+            Chunk { filled: 0..buffer.len(), buffer, offset: 0 }
+        } else if let Ok(next) = self.chunks.recv() {
+            self.waiting.fetch_sub(next.filled.len(), Ordering::Relaxed);
+            next
+        } else {
+            let ending = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);
+            let ending = ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            return ending.map(|()| false).map_err(|errno| self.damage(errno.into()));
+        };
+        let _ = self.spare_buffers.try_send(std::mem::replace(chunk, next).buffer);
+        chunk.offset = self.offset;
+        self.offset += chunk.filled.len() as u64;
+        self.inspect(chunk);
+        Ok(true)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.stop.raise();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn snapshot(host: &dyn Host, events: &EventSet, target: &Target, options: &Options, notices: &mut Vec<String>) -> Vec<u8> {
+    let has_data_mappings = events.iter().any(|event| event.attr.flags.contains(AttrFlags::MMAP_DATA));
+    let first_attr = &events[0].attr;
+    let mut snapshot = Snapshot { host, first_attr, has_data_mappings, build_ids: options.build_ids, out: Vec::new() };
+    let samples_kernel = events.iter().any(|event| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
+    if samples_kernel && !snapshot.kernel() {
+        let remedy = "run 'sudo sysctl kernel.kptr_restrict=0', or run ferf as root";
+        notices.push(format!("the kernel hides its addresses, so its samples will have no names; {remedy}"));
+    }
+    snapshot.tasks(target);
+    snapshot.out
+}
+
+/// A little over a second of every CPU's samples, within a quarter of the memory.
+fn queue_limit(host: &dyn Host, plan: &Plan) -> usize {
+    let flow = rings::bytes_per_second(plan).saturating_mul(machine::online_cpus(host).len() as u64);
+    let affordable = machine::memory_kib(host).unwrap_or(0) * 1024 / 4;
+    flow.saturating_add(flow / 4).min(affordable).max(SMALLEST_QUEUE).min(isize::MAX as u64 / 2) as usize
+}
