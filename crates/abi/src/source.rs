@@ -28,6 +28,15 @@ pub struct Description {
     pub sample_times: Option<(u64, u64)>,
 }
 
+impl Description {
+    /// Whether the recorded machine's addresses have 32 bits.
+    pub fn is_32_bit(&self) -> bool {
+        let arch = self.arch.as_deref().unwrap_or_default();
+        ["i386", "i486", "i586", "i686", "armv", "riscv32"].iter().any(|prefix| arch.starts_with(prefix))
+            || ["arm", "ppc", "s390", "mips"].contains(&arch)
+    }
+}
+
 /// Whole records, in a buffer that is handed back to its source to be filled again.
 #[derive(Clone, Debug, Default)]
 pub struct Chunk {

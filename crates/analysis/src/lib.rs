@@ -1,1 +1,51 @@
 //! Chunks of records in; profiles or ordered events out.
+//!
+//! A sequencer, the only serial stage, applies mappings and thread changes to a timeline, and releases
+//! samples once nothing older can follow. Workers resolve them to [`Frame`]s. From there:
+//!
+//! - [`Profile::fold`] sums distinct stacks, [`Names`] names each distinct frame once, and a [`Table`] or
+//!   [`for_each_stack`] regroups them;
+//! - [`ordered::run`] formats records in parallel and writes them in time order;
+//! - [`unwinding::run`] turns stack copies into call chains for a recorder.
+//!
+//! Files, rings and the look of the output belong to other crates.
+
+mod call_tree;
+mod dimension;
+mod filter;
+mod folded;
+mod frame;
+mod intern;
+mod names;
+mod object;
+mod options;
+pub mod ordered;
+mod pipeline;
+mod profile;
+mod resolver;
+mod sequencer;
+mod stack;
+mod summary;
+mod table;
+mod timeline;
+mod tracepoints;
+pub mod unwinding;
+
+pub use dimension::Dimension;
+pub use filter::Filter;
+pub use folded::{FoldedStack, for_each_stack};
+pub use frame::{Frame, FrameId, GAP, GAP_NAME};
+pub use names::{Function, Line, Names, Naming, inlined_name};
+pub use object::{Object, Unnamed};
+pub use options::{Options, Progress};
+pub use pipeline::Error;
+pub use profile::{Detail, Profile, Weight};
+pub use resolver::{Resolver, StackEntry};
+pub use sequencer::{SampleContext, Visit};
+pub use summary::{Incomplete, Summary};
+pub use table::{
+    CallGraph, Cell, CodeKey, GraphKey, GraphNode, GraphSpec, Row, SortKey, Table, TableSpec, Threshold,
+    Value,
+};
+pub use timeline::Task;
+pub use tracepoints::Tracepoints;

@@ -1,0 +1,71 @@
+//! The properties of a sample, other than its code, that a profile can keep apart.
+
+use crate::SampleContext;
+
+/// Marks a [`Dimension::Comm`] value that is the id of a thread with no name.
+pub(crate) const UNNAMED_THREAD: u64 = 1 << 32;
+
+/// Something that samples can be grouped by. Each one kept makes a profile larger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dimension {
+    /// The thread's name at the time.
+    Comm,
+    /// The thread's id.
+    Thread,
+    /// The process's id.
+    Process,
+    /// The CPU.
+    Cpu,
+    /// The time, rounded down to a multiple of this many nanoseconds.
+    Time(u64),
+    /// The sample's period.
+    Period,
+    /// One of the sample's three weights.
+    Weight(usize),
+    /// The address of the data that was accessed.
+    DataAddress,
+    /// The control group.
+    Cgroup,
+    /// The text of a tracepoint.
+    Trace,
+    /// A branch's cycles.
+    Cycles,
+    /// Whether a branch was mispredicted (1), predicted (2) or neither is known (0).
+    Prediction,
+    /// Whether a branch aborted a transaction.
+    Abort,
+    /// Whether a branch was inside a transaction.
+    InTransaction,
+}
+
+impl Dimension {
+    /// The value as a number. That of [`Self::Trace`] is filled in by whoever numbers the texts.
+    #[inline]
+    pub(crate) fn value(self, context: &SampleContext<'_, '_>, branch: &ferf_abi::Branch) -> u64 {
+        let sample = context.sample;
+        match self {
+            Self::Comm => {
+                context.task.comm_id().map_or(UNNAMED_THREAD | u64::from(sample.tid as u32), u64::from)
+            }
+            Self::Thread => sample.tid as u64,
+            Self::Process => sample.pid as u64,
+            Self::Cpu => sample.cpu as u64,
+            Self::Time(quantum) => sample.time - sample.time.checked_rem(quantum).unwrap_or(0),
+            Self::Period => sample.period,
+            Self::Weight(which) => sample.weights(&context.event.attr)[which],
+            Self::DataAddress => sample.addr,
+            Self::Cgroup => sample.cgroup,
+            Self::Trace => 0,
+            Self::Cycles => branch.cycles.into(),
+            Self::Prediction => {
+                if branch.predicted {
+                    2
+                } else {
+                    branch.mispredicted.into()
+                }
+            }
+            Self::Abort => branch.abort.into(),
+            Self::InTransaction => branch.in_tx.into(),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! An address reduced to a binary and an offset, which is the same in every process.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use ferf_abi::CpuMode;
+use ferf_binaries::{SourceFrame, Symbol};
+
+use crate::intern::Interner;
+use crate::{Object, Unnamed};
+
+/// The call chain entry that stands for frames which could not be recovered. No code can be at this
+/// address, and it is just below the kernel's markers, so other tools show it as one unknown frame.
+pub const GAP: u64 = -4096_i64 as u64;
+
+/// What a [`GAP`] is shown as.
+pub const GAP_NAME: &str = "[missing frames]";
+
+/// The number of a [`Frame`] in the table that made it.
+pub type FrameId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct FrameKey {
+    offset: u64,
+    object: Option<u32>,
+    mode: CpuMode,
+    is_return: bool,
+}
+
+/// A place in the code.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// What was mapped there.
+    pub object: Option<Arc<Object>>,
+    /// The offset in the object, or the address if there is none.
+    pub offset: u64,
+    /// The privilege level.
+    pub mode: CpuMode,
+    /// Whether this is where a user-space call returns to, so that the call itself is just before it.
+    pub is_return: bool,
+    /// The address that it ran at, unless that differs between processes.
+    pub address: Option<u64>,
+}
+
+impl Frame {
+    /// The function that holds the frame.
+    pub fn symbol(&self) -> Result<Symbol, Unnamed> {
+        let object =
+            self.object.as_ref().ok_or(if self.is_gap() { Unnamed::Gap } else { Unnamed::Unmapped })?;
+        // A call that never returns can end its function. A signal trampoline is returned to with no call.
+        let at_call = object.symbol(self.code_offset());
+        if self.is_return { at_call.or_else(|_| object.symbol(self.offset)) } else { at_call }
+    }
+
+    /// The printable name of the frame's [`Self::symbol`].
+    pub fn symbol_name(&self, symbol: Symbol) -> Arc<str> {
+        self.object.as_ref().map_or_else(Arc::default, |object| object.symbol_name(symbol))
+    }
+
+    /// The names of the functions inlined at the frame, innermost first.
+    pub fn inlines(&self) -> Vec<Arc<str>> {
+        self.object
+            .as_ref()
+            .and_then(|object| object.binary())
+            .map_or_else(Vec::new, |binary| binary.inlines(self.code_offset()))
+    }
+
+    /// The source lines reached by the inlined functions, innermost first, and then by the one that holds them.
+    pub fn source(&self) -> Vec<SourceFrame> {
+        self.object
+            .as_ref()
+            .and_then(|object| object.binary())
+            .map_or_else(Vec::new, |binary| binary.source(self.code_offset()))
+    }
+
+    /// The full and the short name of the binary that holds the frame, whose [`Self::symbol`] is given.
+    pub fn dso_names(&self, symbol: Option<Symbol>) -> [Cow<'_, str>; 2] {
+        self.object.as_ref().map_or(["[unknown]".into(), "[unknown]".into()], |object| object.names(symbol))
+    }
+
+    /// The frame's address as `objdump` shows it.
+    pub fn link_address(&self) -> u64 {
+        self.object.as_ref().and_then(|object| object.link_address(self.offset)).unwrap_or(self.offset)
+    }
+
+    /// Whether this stands for frames that could not be recovered.
+    pub fn is_gap(&self) -> bool {
+        self.object.is_none() && self.offset == GAP
+    }
+
+    fn code_offset(&self) -> u64 {
+        self.offset.saturating_sub(self.is_return.into())
+    }
+}
+
+/// Numbers distinct frames.
+#[derive(Debug, Default)]
+pub(crate) struct FrameTable {
+    keys: Interner<FrameKey>,
+    frames: Vec<Frame>,
+}
+
+impl FrameTable {
+    pub fn intern(
+        &mut self,
+        object: Option<&Arc<Object>>,
+        offset: u64,
+        mode: CpuMode,
+        is_return: bool,
+        address: Option<u64>,
+    ) -> FrameId {
+        let id =
+            self.keys.intern(FrameKey { offset, object: object.map(|object| object.id), mode, is_return });
+        match self.frames.get_mut(id as usize) {
+            Some(frame) if frame.address != address => frame.address = None,
+            Some(_) => {}
+            None => self.frames.push(Frame { object: object.cloned(), offset, mode, is_return, address }),
+        }
+        id
+    }
+
+    /// Adds another table's frames, and returns their numbers here.
+    pub fn absorb(&mut self, other: &Self) -> Vec<FrameId> {
+        other
+            .frames
+            .iter()
+            .map(|f| self.intern(f.object.as_ref(), f.offset, f.mode, f.is_return, f.address))
+            .collect()
+    }
+
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+
+    pub fn into_frames(self) -> Vec<Frame> {
+        self.frames
+    }
+}

@@ -1,0 +1,312 @@
+//! The things that addresses are mapped to, each known once however many processes map it.
+
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ferf_abi::sideband::{BuildId, FileIdentity, Ksymbol, Mmap};
+use ferf_abi::{Description, printable};
+use ferf_binaries::{Binary, Inode, Missing, Origin, SearchOptions, Symbol};
+use ferf_unwind::CallFrameInfo;
+use foldhash::HashMap;
+
+const KERNEL: &str = "[kernel.kallsyms]";
+const PROT_EXEC: u32 = 4;
+
+/// Why a frame has no name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Unnamed {
+    /// The recording maps nothing at its address.
+    Unmapped,
+    /// Its address is in memory that holds no code.
+    NotCode,
+    /// It stands for frames that could not be recovered.
+    Gap,
+    /// Its binary gives none.
+    Binary(Missing),
+}
+
+impl Unnamed {
+    /// What went wrong, as a clause in lower case.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Unmapped => "the recording maps nothing at the address",
+            Self::NotCode => "the address is in memory that holds no code",
+            Self::Gap => "the frames could not be recovered",
+            Self::Binary(missing) => missing.reason(),
+        }
+    }
+
+    /// What to do about it, as a clause in lower case.
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Unmapped => {
+                "record as root to name kernel addresses, and with a larger -m if records were lost"
+            }
+            Self::NotCode | Self::Gap => "record with `ferf record -g`",
+            Self::Binary(missing) => missing.remedy(),
+        }
+    }
+}
+
+enum Content {
+    /// A binary whose offsets are those of its file, with the rules to unwind it.
+    File(Arc<Binary>, CallFrameInfo),
+    /// The kernel, a module or generated code, whose offsets are addresses.
+    Loaded(Arc<Binary>),
+    /// One function that the kernel announced, such as a BPF program.
+    Announced(Symbol),
+    /// Anonymous memory with no code in it.
+    Data,
+}
+
+/// A program, library, kernel or other range of memory.
+pub struct Object {
+    pub(crate) id: u32,
+    full_name: String,
+    short_name: String,
+    content: Content,
+}
+
+impl std::fmt::Debug for Object {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.full_name)
+    }
+}
+
+impl Object {
+    /// Tells the object from the others in its recording.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// The function or variable at an offset.
+    pub fn symbol(&self, offset: u64) -> Result<Symbol, Unnamed> {
+        match &self.content {
+            Content::File(binary, _) | Content::Loaded(binary) => {
+                binary.symbol(offset).map_err(Unnamed::Binary)
+            }
+            Content::Announced(symbol) => Ok(*symbol),
+            Content::Data => Err(Unnamed::NotCode),
+        }
+    }
+
+    /// The printable name of one of the object's symbols.
+    pub fn symbol_name(&self, symbol: Symbol) -> Arc<str> {
+        match self.binary() {
+            Some(binary) => printable(binary.name(symbol).as_bytes()).into(),
+            None => self.short_name.as_str().into(),
+        }
+    }
+
+    /// Whether offsets in the object are offsets in a file, and not addresses.
+    #[inline]
+    pub fn is_file(&self) -> bool {
+        matches!(self.content, Content::File(..))
+    }
+
+    pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
+        match &self.content {
+            Content::File(binary, _) | Content::Loaded(binary) => Some(binary),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn call_frame_info(&self) -> Option<&CallFrameInfo> {
+        match &self.content {
+            Content::File(_, info) => Some(info),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn link_address(&self, offset: u64) -> Option<u64> {
+        self.binary().filter(|_| self.is_file())?.image().ok()?.address_of_offset(offset)
+    }
+
+    /// The kernel's symbols include those of modules that the recording does not map.
+    pub(crate) fn names(&self, symbol: Option<Symbol>) -> [Cow<'_, str>; 2] {
+        let kernel = self.binary().filter(|_| self.full_name == KERNEL);
+        match kernel.zip(symbol).and_then(|(kernel, symbol)| kernel.module_of(symbol)) {
+            Some(module) => [(); 2].map(|()| format!("[{}]", printable(module.as_bytes())).into()),
+            None => [&self.full_name, &self.short_name].map(Cow::from),
+        }
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct FileKey {
+    path: Vec<u8>,
+    build_id: Option<Vec<u8>>,
+    inode: Option<(u32, u32, u64, u64)>,
+}
+
+/// Makes the objects of one recording.
+pub(crate) struct Objects {
+    search: Arc<SearchOptions>,
+    build_ids: HashMap<Vec<u8>, Vec<u8>>,
+    known: HashMap<FileKey, Arc<Object>>,
+    kernel: Option<Arc<Binary>>,
+    is_32_bit_machine: bool,
+    count: u32,
+}
+
+impl Objects {
+    pub fn new(description: &Description, search: &SearchOptions) -> Self {
+        let search = SearchOptions {
+            recorded_release: description.os_release.clone(),
+            recorded_hostname: description.hostname.clone(),
+            ..search.clone()
+        };
+        Self {
+            search: Arc::new(search),
+            build_ids: description
+                .build_ids
+                .iter()
+                .map(|entry| (entry.path.clone(), entry.id.clone()))
+                .collect(),
+            known: HashMap::default(),
+            kernel: None,
+            is_32_bit_machine: description.is_32_bit(),
+            count: 0,
+        }
+    }
+
+    pub fn note_build_id(&mut self, entry: BuildId) {
+        self.build_ids.insert(entry.path, entry.id);
+    }
+
+    pub fn for_user_mapping(&mut self, mmap: &Mmap<'_>) -> Arc<Object> {
+        let is_executable = mmap.prot & PROT_EXEC != 0;
+        if is_anonymous(mmap.path) && is_executable {
+            let path = format!("/tmp/perf-{}.map", mmap.pid);
+            return self.find_or_add(
+                FileKey { path: path.clone().into(), build_id: None, inode: None },
+                |this, _| {
+                    let binary = this.binary(Origin::PerfMap { pid: mmap.pid as u32 });
+                    (path, format!("[JIT] tid {}", mmap.pid), Content::Loaded(binary))
+                },
+            );
+        }
+        let is_vdso = mmap.path == b"[vdso]";
+        let is_32_bit = self.is_32_bit_machine || mmap.start <= u32::MAX.into();
+        let path: &[u8] =
+            if is_vdso && is_32_bit && !self.is_32_bit_machine { b"[vdso32]" } else { mmap.path };
+        self.find_or_add(self.key(path, mmap.identity), |this, key| {
+            let build_id = key.build_id.clone();
+            let origin = if is_vdso {
+                Some(Origin::Vdso { build_id, is_32_bit })
+            } else {
+                let inode = key.inode.map(|(major, minor, number, generation)| Inode {
+                    major,
+                    minor,
+                    number,
+                    generation,
+                });
+                let is_file = !is_anonymous(path) && !path.starts_with(b"[");
+                is_file.then(|| Origin::File { path: path_of(path), build_id, inode })
+            };
+            let binary = origin.map(|origin| this.binary(origin));
+            let content = binary
+                .map_or(Content::Data, |binary| Content::File(binary.clone(), CallFrameInfo::new(binary)));
+            let name = if is_vdso { "[vdso]".into() } else { printable(path) };
+            (name.to_string(), file_name(&name).to_owned(), content)
+        })
+    }
+
+    pub fn for_kernel_mapping(&mut self, mmap: &Mmap<'_>) -> Arc<Object> {
+        if let Some(reference) = mmap.path.strip_prefix(KERNEL.as_bytes()) {
+            let reference = (!reference.is_empty() && mmap.pgoff != 0)
+                .then(|| (printable(reference).into_owned(), mmap.pgoff));
+            let binary = self.binary(Origin::Kernel {
+                build_id: self.key(KERNEL.as_bytes(), mmap.identity).build_id,
+                reference,
+            });
+            self.kernel = Some(binary.clone());
+            return self.add(KERNEL.into(), KERNEL.into(), Content::Loaded(binary));
+        }
+        let unmapped_kernel = || self.binary(Origin::Kernel { build_id: None, reference: None });
+        let kernel = self.kernel.clone().unwrap_or_else(unmapped_kernel);
+        self.kernel = Some(kernel.clone());
+        if !matches!(mmap.path.first(), Some(b'/' | b'[')) {
+            // Further parts of the kernel itself, such as the entry trampoline.
+            return self.add(KERNEL.into(), KERNEL.into(), Content::Loaded(kernel));
+        }
+        let build_id = self.key(mmap.path, mmap.identity).build_id;
+        let binary =
+            self.binary(Origin::Module { path: path_of(mmap.path), build_id, start: mmap.start, kernel });
+        let name = module_name(&printable(mmap.path));
+        self.add(name.clone(), name, Content::Loaded(binary))
+    }
+
+    pub fn for_kernel_symbol(&mut self, announced: &Ksymbol<'_>) -> Arc<Object> {
+        let symbol = Symbol {
+            index: 0,
+            start: announced.addr,
+            end: announced.addr.saturating_add(announced.len.into()),
+        };
+        let name = printable(announced.name).into_owned();
+        self.add(name.clone(), name, Content::Announced(symbol))
+    }
+
+    fn key(&self, path: &[u8], identity: FileIdentity<'_>) -> FileKey {
+        let build_id = match identity {
+            FileIdentity::BuildId(id) if id.iter().any(|&byte| byte != 0) => Some(id.to_vec()),
+            _ => self.build_ids.get(path).cloned(),
+        };
+        let inode = match identity {
+            FileIdentity::Inode { major, minor, inode, generation } if inode != 0 && build_id.is_none() => {
+                Some((major, minor, inode, generation))
+            }
+            _ => None,
+        };
+        FileKey { path: path.to_vec(), build_id, inode }
+    }
+
+    fn binary(&self, origin: Origin) -> Arc<Binary> {
+        Arc::new(Binary::new(origin, self.search.clone()))
+    }
+
+    fn find_or_add(
+        &mut self,
+        key: FileKey,
+        describe: impl FnOnce(&Self, &FileKey) -> (String, String, Content),
+    ) -> Arc<Object> {
+        if let Some(object) = self.known.get(&key) {
+            return object.clone();
+        }
+        let (full_name, short_name, content) = describe(self, &key);
+        let object = self.add(full_name, short_name, content);
+        self.known.insert(key, object.clone());
+        object
+    }
+
+    fn add(&mut self, full_name: String, short_name: String, content: Content) -> Arc<Object> {
+        self.count += 1;
+        Arc::new(Object { id: self.count - 1, full_name, short_name, content })
+    }
+}
+
+fn is_anonymous(path: &[u8]) -> bool {
+    const PREFIXES: [&[u8]; 7] =
+        [b"//anon", b"/dev/zero", b"/anon_hugepage", b"[stack", b"/SYSV", b"[heap]", b"[anon"];
+    path.is_empty() || PREFIXES.iter().any(|prefix| path.starts_with(prefix))
+}
+
+fn path_of(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `[snd_hda]` for `/lib/modules/…/snd-hda.ko.xz`.
+fn module_name(path: &str) -> String {
+    match file_name(path).rsplit_once(".ko") {
+        Some((stem, _)) if !path.starts_with('[') => format!("[{}]", stem.replace('-', "_")),
+        _ => file_name(path).to_owned(),
+    }
+}

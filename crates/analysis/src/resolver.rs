@@ -1,0 +1,113 @@
+//! Turns one worker's addresses and stacks into numbered frames.
+
+use ferf_abi::{CpuMode, Description};
+
+use crate::frame::FrameTable;
+use crate::stack::StackWalker;
+use crate::timeline::Epoch;
+use crate::{Frame, FrameId, Options, SampleContext, Summary, Task};
+
+const CACHE_BITS: u32 = 14;
+
+/// One level of a stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackEntry {
+    /// The address in the sampled process.
+    pub address: u64,
+    /// What is there.
+    pub frame: FrameId,
+}
+
+/// An address and its epoch, with the epoch's top bit for return addresses. No epoch is zero.
+type CacheKey = (u64, Epoch);
+
+struct Frames {
+    table: FrameTable,
+    /// Recent code addresses, so that most need neither a mapping nor the table.
+    cache: Box<[(u64, Epoch, FrameId)]>,
+}
+
+impl Frames {
+    #[inline]
+    fn resolve(&mut self, task: &Task<'_>, mode: CpuMode, address: u64, is_return: bool) -> FrameId {
+        let key: Option<CacheKey> =
+            task.epoch(mode).map(|epoch| (address, epoch ^ Epoch::from(is_return) << 31));
+        let slot = key.map_or(0, |(address, epoch)| {
+            (address ^ u64::from(epoch) << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - CACHE_BITS)
+        });
+        let (cached_address, cached_epoch, frame) = self.cache[slot as usize];
+        if key == Some((cached_address, cached_epoch)) {
+            return frame;
+        }
+        let (frame, is_code) = self.look_up(task, mode, address, is_return);
+        if let Some((address, epoch)) = key.filter(|_| is_code) {
+            self.cache[slot as usize] = (address, epoch, frame);
+        }
+        frame
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, task: &Task<'_>, mode: CpuMode, address: u64, is_return: bool) -> (FrameId, bool) {
+        let segment = task.find(mode, address);
+        let offset = address.wrapping_add(segment.map_or(0, |segment| segment.bias));
+        let frame =
+            self.table.intern(segment.map(|segment| &segment.object), offset, mode, is_return, Some(address));
+        (frame, segment.is_some_and(|segment| segment.is_code))
+    }
+}
+
+/// Resolves addresses for one worker. Its frame numbers mean nothing to another.
+pub struct Resolver {
+    frames: Frames,
+    walker: StackWalker,
+    max_stack: usize,
+}
+
+impl Resolver {
+    pub(crate) fn new(description: &Description, options: &Options) -> Self {
+        Self {
+            frames: Frames { table: FrameTable::default(), cache: vec![(0, 0, 0); 1 << CACHE_BITS].into() },
+            walker: StackWalker::new(description),
+            max_stack: options.max_stack.unwrap_or(usize::MAX),
+        }
+    }
+
+    /// A frame that this resolver has numbered.
+    #[inline]
+    pub fn frame(&self, id: FrameId) -> &Frame {
+        &self.frames.table.frames()[id as usize]
+    }
+
+    /// The frame of the sampled instruction.
+    #[inline]
+    pub fn instruction(&mut self, context: &SampleContext<'_, '_>) -> FrameId {
+        self.frames.resolve(context.task, context.sample.cpu_mode(), context.sample.ip, false)
+    }
+
+    /// The frame of an address that may be the user's or the kernel's, such as one end of a branch.
+    pub fn address(&mut self, task: &Task<'_>, address: u64) -> FrameId {
+        let is_mapped = |mode: &CpuMode| task.find(*mode, address).is_some();
+        let mode = [CpuMode::User, CpuMode::Kernel].into_iter().find(is_mapped).unwrap_or_default();
+        self.frames.resolve(task, mode, address, false)
+    }
+
+    /// Visits the sample's stack, innermost first, unwinding it if it was recorded as a copy.
+    #[inline]
+    pub fn stack(&mut self, context: &SampleContext<'_, '_>, mut visit: impl FnMut(StackEntry)) {
+        let mut room = self.max_stack;
+        self.walker.walk(context, |mode, address, is_return| {
+            if room > 0 {
+                room -= 1;
+                visit(StackEntry {
+                    address,
+                    frame: self.frames.resolve(context.task, mode, address, is_return),
+                });
+            }
+        });
+    }
+
+    pub(crate) fn finish(self, summary: &mut Summary) -> FrameTable {
+        summary.absorb(&self.walker.summary);
+        self.frames.table
+    }
+}

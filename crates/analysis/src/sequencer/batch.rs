@@ -1,0 +1,142 @@
+//! The work that the sequencer hands out: some records, and the timeline to look them up in.
+
+use std::sync::Arc;
+
+use ferf_abi::{Chunk, Description, Event, Malformed, Record, RecordType, Sample};
+
+use crate::timeline::{Stamp, Timeline};
+use crate::{Filter, Summary, Task};
+
+/// A chunk that has been scanned.
+#[derive(Debug, Default)]
+pub(super) struct Held {
+    pub chunk: Chunk,
+    /// The number of bytes in all earlier chunks.
+    pub position: u64,
+    pub oldest: u64,
+    pub newest: u64,
+}
+
+/// One record of a batch whose order is not that of its chunks.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Item {
+    pub time: u64,
+    /// An index into the batch's chunks; in the sequencer's queue, the chunk's number in the stream.
+    pub chunk: u32,
+    pub offset: u32,
+}
+
+/// What a sample's neighbours add to it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Amendment {
+    /// The event and the period that a counter reading in the sample stands for.
+    pub reading: Option<(usize, u64)>,
+    /// The whole call chain, with the user frames that the kernel wrote later.
+    pub callchain: Option<Arc<[u8]>>,
+}
+
+pub(crate) struct Batch {
+    /// Its place among the batches.
+    pub index: u64,
+    pub(super) timeline: Arc<Timeline>,
+    pub(super) chunks: Vec<Arc<Held>>,
+    /// `None` for every record of the chunks, as they come.
+    pub(super) items: Option<Vec<Item>>,
+    /// One for each item, or none at all.
+    pub(super) amendments: Vec<Amendment>,
+}
+
+/// A sample, with its event and its thread.
+#[derive(Clone, Copy)]
+pub struct SampleContext<'s, 'a> {
+    /// Its fields.
+    pub sample: &'s Sample<'a>,
+    /// The index of its event.
+    pub index: usize,
+    /// Its event.
+    pub event: &'a Event,
+    /// Its thread at that moment.
+    pub task: &'s Task<'a>,
+}
+
+/// A record on its way through a worker.
+pub struct Visit<'s, 'a> {
+    /// The record.
+    pub record: Record<'a>,
+    /// Its offset in its file.
+    pub offset: u64,
+    /// The record as a sample, if it is one.
+    pub sample: Option<SampleContext<'s, 'a>>,
+    /// Some thread at the record's moment, from which [`Task::other`] finds the rest.
+    pub task: &'s Task<'a>,
+}
+
+impl Batch {
+    /// Calls `visit` with each record, but for samples that are malformed or outside the filter's times and CPUs.
+    #[inline]
+    pub fn visit<'a>(
+        &'a self,
+        description: &'a Description,
+        filter: &Filter,
+        summary: &mut Summary,
+        mut visit: impl FnMut(Visit<'_, 'a>),
+    ) {
+        let mut task = self.timeline.task(-1, -1, Stamp::default());
+        let mut parsed = (usize::MAX, Sample::default());
+        let mut each = |held: &Held, offset: usize, record: Record<'a>, amendment: Option<&'a Amendment>| {
+            let (position, offset) = (held.position + offset as u64, held.chunk.offset + offset as u64);
+            if record.kind != RecordType::SAMPLE {
+                task.seek(task.pid, task.tid, Stamp { time: description.events.time(&record), position });
+                return visit(Visit { record, offset, sample: None, task: &task });
+            }
+            let index = match parse_sample(&mut parsed, description, &record, amendment) {
+                Ok(index) => index,
+                Err(cause) => return summary.count_malformed(offset, cause),
+            };
+            let sample = &parsed.1;
+            if filter.selects(sample) {
+                task.seek(sample.pid, sample.tid, Stamp { time: sample.time, position });
+                let sample =
+                    Some(SampleContext { sample, index, event: &description.events[index], task: &task });
+                visit(Visit { record, offset, sample, task: &task });
+            }
+        };
+        let Some(items) = &self.items else {
+            for held in &self.chunks {
+                held.chunk
+                    .records(description.order)
+                    .for_each(|(offset, record)| each(held, offset, record, None));
+            }
+            return;
+        };
+        for (index, item) in items.iter().enumerate() {
+            let (held, offset) = (&self.chunks[item.chunk as usize], item.offset as usize);
+            if let Ok(record) = Record::parse(&held.chunk.bytes()[offset..], description.order) {
+                each(held, offset, record, self.amendments.get(index));
+            }
+        }
+    }
+}
+
+/// Reads a sample into `parsed`, which remembers whose layout it last held, and returns its event.
+#[inline]
+fn parse_sample<'a>(
+    parsed: &mut (usize, Sample<'a>),
+    description: &Description,
+    record: &Record<'a>,
+    amendment: Option<&'a Amendment>,
+) -> Result<usize, Malformed> {
+    let index = description.events.index_of(record)?;
+    if parsed.0 != index {
+        *parsed = (index, Sample::default());
+    }
+    let sample = &mut parsed.1;
+    sample.parse_over(record, &description.events[index].attr)?;
+    let Some(amendment) = amendment else { return Ok(index) };
+    if let Some(callchain) = &amendment.callchain {
+        sample.callchain = ferf_abi::Words::new(callchain, record.order);
+    }
+    let (index, period) = amendment.reading.unwrap_or((index, sample.period));
+    sample.period = period;
+    Ok(index)
+}

@@ -1,0 +1,294 @@
+//! The one serial stage. It reads chunks, keeps the timeline, and releases records in [`Batch`]es once
+//! the timeline holds everything that happened before them.
+
+mod batch;
+mod neighbours;
+mod watermark;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use ferf_abi::sideband::BuildId;
+use ferf_abi::{Description, Record, RecordType, Sideband, Source};
+
+pub(crate) use self::batch::Batch;
+use self::batch::{Amendment, Held, Item};
+pub use self::batch::{SampleContext, Visit};
+use self::neighbours::Neighbours;
+use self::watermark::Watermark;
+use crate::timeline::{Builder, Labels, Stamp};
+use crate::{Options, Summary};
+
+/// Bytes held without a round marker before the source is read a second time to find its order.
+const LOOK_AHEAD_AFTER: u64 = 8 << 20;
+/// Bytes held before the oldest are released whatever may follow.
+const MAX_WINDOW: u64 = 2 << 30;
+/// Records in one time-ordered batch, and their bytes. Their text is held until it can be written.
+const BATCH_ITEMS: usize = 512;
+const BATCH_BYTES: usize = 256 << 10;
+
+/// What a consumer needs of the batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Every record once, as it came.
+    Stream,
+    /// Amended samples in any order. Nothing is sorted unless amendments need it.
+    Any,
+    /// Every record in time order, samples amended.
+    Time,
+    /// Every record once, in time order.
+    TimeUnamended,
+}
+
+pub(crate) struct Sequencer<'a> {
+    source: &'a mut dyn Source,
+    description: &'a Description,
+    options: &'a Options,
+    builder: Builder,
+    summary: Summary,
+    watermark: Watermark,
+    /// Side-band records that wait for the watermark.
+    pending: BTreeMap<Stamp, Box<[u8]>>,
+    /// Chunks that are not wholly released, and the number of the first.
+    window: VecDeque<Arc<Held>>,
+    first_in_window: u32,
+    /// Records that wait to be released in time order, if that is wanted. The first `ready` are sorted and may go.
+    queue: Option<VecDeque<Item>>,
+    ready: usize,
+    neighbours: Option<Neighbours>,
+    /// Released chunks, whose buffers are reused once the workers let go of them.
+    released: Vec<Arc<Held>>,
+    position: u64,
+    newest: u64,
+    batches: u64,
+    is_at_end: bool,
+}
+
+impl<'a> Sequencer<'a> {
+    pub fn new(
+        source: &'a mut dyn Source,
+        description: &'a Description,
+        options: &'a Options,
+        order: Order,
+    ) -> Self {
+        let amends = matches!(order, Order::Any | Order::Time) && Neighbours::are_needed(description);
+        Self {
+            source,
+            description,
+            options,
+            builder: Builder::new(description, &options.search),
+            summary: Summary::default(),
+            watermark: Watermark::default(),
+            pending: BTreeMap::new(),
+            window: VecDeque::new(),
+            first_in_window: 0,
+            queue: (amends || matches!(order, Order::Time | Order::TimeUnamended)).then(VecDeque::new),
+            ready: 0,
+            neighbours: amends.then(Neighbours::default),
+            released: Vec::new(),
+            position: 0,
+            newest: 0,
+            batches: 0,
+            is_at_end: false,
+        }
+    }
+
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        loop {
+            let released = if self.queue.is_some() { self.release_items() } else { self.release_chunk() };
+            if released.is_some() || self.is_at_end {
+                self.batches += 1;
+                return released;
+            }
+            self.read_chunk();
+        }
+    }
+
+    pub fn finish(self) -> (Summary, Labels) {
+        (self.summary, self.builder.into_labels())
+    }
+
+    fn read_chunk(&mut self) {
+        let free = self.released.iter().position(|held| Arc::strong_count(held) == 1);
+        let mut held =
+            free.and_then(|index| Arc::into_inner(self.released.swap_remove(index))).unwrap_or_default();
+        let before = self.watermark.time();
+        let mut has_untimed = false;
+        match self.source.fill(&mut held.chunk) {
+            Ok(true) => has_untimed = self.hold(held),
+            end => {
+                self.summary.damage = end.err();
+                self.is_at_end = true;
+                self.watermark.raise(u64::MAX);
+            }
+        }
+        if let Some((report, share)) = self.options.progress.as_ref().zip(self.source.progress()) {
+            report(share);
+        }
+        if self.watermark.time() > before || has_untimed {
+            self.catch_up();
+        }
+    }
+
+    /// Adds a chunk to the window, and returns whether it queued records that wait for nothing.
+    fn hold(&mut self, mut held: Held) -> bool {
+        let number = self.first_in_window + self.window.len() as u32;
+        let (watermark, events) = (self.watermark.time(), &self.description.events);
+        let (mut oldest, mut newest) = (u64::MAX, 0);
+        let mut has_untimed = false;
+        for (offset, record) in held.chunk.records(self.description.order) {
+            let time = events.time(&record);
+            newest = newest.max(time);
+            if record.kind == RecordType::SAMPLE {
+                self.summary.samples += 1;
+                oldest = oldest.min(time);
+            } else {
+                let stamp = Stamp { time, position: self.position + offset as u64 };
+                self.note(&record, stamp, held.chunk.offset + offset as u64, newest);
+            }
+            if let Some(queue) = &mut self.queue {
+                // A record with no time goes out with those that the rounds before it have released.
+                has_untimed |= time <= watermark;
+                let time = if time == 0 { self.watermark.time() } else { time };
+                newest = newest.max(time);
+                queue.push_back(Item { time, chunk: number, offset: offset as u32 });
+            }
+        }
+        (held.position, held.oldest, held.newest) = (self.position, oldest, newest);
+        self.position += held.chunk.bytes().len() as u64;
+        self.newest = self.newest.max(newest);
+        self.window.push_back(Arc::new(held));
+        self.bound_window(number);
+        has_untimed
+    }
+
+    fn bound_window(&mut self, last_chunk: u32) {
+        let held = self.position - self.window[0].position;
+        if held > LOOK_AHEAD_AFTER && self.watermark.is_stuck() {
+            self.watermark.look_ahead(self.source);
+        }
+        self.watermark.finish_chunk(last_chunk as usize);
+        if held > MAX_WINDOW && self.watermark.time() < self.window[0].newest {
+            self.summary.overflowed_window = true;
+            let half = self.window.iter().take(self.window.len().div_ceil(2));
+            self.watermark.raise(half.map(|held| held.newest).max().unwrap_or(0));
+        }
+    }
+
+    #[inline(never)]
+    fn note(&mut self, record: &Record<'_>, stamp: Stamp, offset: u64, newest_in_chunk: u64) {
+        let parsed = match record.kind {
+            RecordType::FINISHED_ROUND => {
+                return self.watermark.finish_round(self.newest.max(newest_in_chunk));
+            }
+            RecordType::HEADER_BUILD_ID => {
+                BuildId::parse(record).map(|entry| self.builder.objects.note_build_id(entry)).map(|()| None)
+            }
+            kind if kind.name().is_none() => {
+                return *self.summary.unknown_records.entry(kind.0).or_default() += 1;
+            }
+            _ => Sideband::parse(record),
+        };
+        let summary = &mut self.summary;
+        match parsed {
+            Ok(Some(Sideband::Lost { lost, .. })) => {
+                summary.lost_records = summary.lost_records.saturating_add(lost);
+                self.builder.note_loss();
+            }
+            Ok(Some(Sideband::LostSamples { lost }))
+                if record.misc & ferf_abi::misc::LOST_SAMPLES_BPF == 0 =>
+            {
+                summary.lost_samples = summary.lost_samples.saturating_add(lost);
+            }
+            Ok(Some(Sideband::Switch(_))) | Ok(None) => {}
+            Ok(Some(sideband)) if stamp.time == 0 => {
+                self.apply_pending();
+                self.builder.apply(stamp, &sideband);
+            }
+            Ok(Some(_)) => drop(self.pending.insert(stamp, record.bytes.into())),
+            Err(cause) => summary.count_malformed(offset, cause),
+        }
+    }
+
+    fn apply_pending(&mut self) {
+        while let Some(entry) =
+            self.pending.first_entry().filter(|entry| entry.key().time <= self.watermark.time())
+        {
+            let (stamp, bytes) = entry.remove_entry();
+            if let Ok(Some(sideband)) =
+                Record::parse(&bytes, self.description.order).and_then(|record| Sideband::parse(&record))
+            {
+                self.builder.apply(stamp, &sideband);
+            }
+        }
+    }
+
+    /// Brings the timeline and the queue up to the watermark.
+    fn catch_up(&mut self) {
+        let watermark = self.watermark.time();
+        self.builder
+            .retire(self.window.iter().map(|held| held.oldest).fold(watermark.min(self.newest), u64::min));
+        self.apply_pending();
+        if let Some(queue) = &mut self.queue {
+            // Each ring's records are already in order, and this sort merges such runs.
+            queue.make_contiguous().sort_by_key(|item| item.time);
+            self.ready = queue.partition_point(|item| item.time <= watermark);
+        }
+    }
+
+    fn pop_finished_chunk(&mut self) -> Option<Arc<Held>> {
+        let held = self.window.pop_front_if(|held| held.newest <= self.watermark.time())?;
+        self.first_in_window += 1;
+        self.released.push(held.clone());
+        Some(held)
+    }
+
+    fn release_chunk(&mut self) -> Option<Batch> {
+        let held = self.pop_finished_chunk()?;
+        self.apply_pending();
+        Some(Batch {
+            index: self.batches,
+            timeline: self.builder.snapshot(),
+            chunks: vec![held],
+            items: None,
+            amendments: Vec::new(),
+        })
+    }
+
+    fn release_items(&mut self) -> Option<Batch> {
+        let (mut chunks, mut items, mut amendments) = (Vec::<Arc<Held>>::new(), Vec::new(), Vec::new());
+        let amends = self.neighbours.is_some();
+        let mut emit = |held: &Arc<Held>, item: Item, amendment: Amendment| {
+            let known = chunks.iter().rposition(|known| Arc::ptr_eq(known, held));
+            let chunk = known.unwrap_or_else(|| (chunks.len(), chunks.push(held.clone())).0);
+            items.push(Item { chunk: chunk as u32, ..item });
+            amendments.extend(amends.then_some(amendment));
+        };
+        let mean_size = (self.position / self.summary.samples.max(1)).max(1) as usize;
+        let count = self.ready.min((BATCH_BYTES / mean_size).clamp(16, BATCH_ITEMS));
+        for item in self.queue.as_mut()?.drain(..count) {
+            let held = &self.window[(item.chunk - self.first_in_window) as usize];
+            match &mut self.neighbours {
+                Some(neighbours) => neighbours.pass(self.description, held, item, &mut emit),
+                None => emit(held, item, Amendment::default()),
+            }
+        }
+        self.ready -= count;
+        if self.ready == 0 {
+            if let Some(neighbours) = self.neighbours.as_mut().filter(|_| self.is_at_end) {
+                neighbours.finish(self.description, &mut emit);
+            }
+            while self.pop_finished_chunk().is_some() {}
+        }
+        (count > 0 || !items.is_empty()).then(|| {
+            self.apply_pending();
+            Batch {
+                index: self.batches,
+                timeline: self.builder.snapshot(),
+                chunks,
+                items: Some(items),
+                amendments,
+            }
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! What a process, or the kernel, has had mapped at each address and time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::history::{History, Stamp};
+use crate::Object;
+
+/// Names one arrangement of code. Two lookups of a code address in the same epoch give the same answer.
+pub(crate) type Epoch = u32;
+
+/// A mapping, or what later mappings have left of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Segment {
+    pub addresses: Range<u64>,
+    /// Added to an address, this gives the offset in the object.
+    pub bias: u64,
+    pub object: Arc<Object>,
+    pub is_code: bool,
+    pub since: Stamp,
+}
+
+/// When a change happens, and what is needed to note it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Change {
+    pub at: Stamp,
+    /// Not yet used by any address space.
+    pub epoch: Epoch,
+    /// No sample from before this time is still to be looked up.
+    pub horizon: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AddressSpace {
+    /// By start address. A forked child shares them with its parent until either changes.
+    current: Arc<BTreeMap<u64, Segment>>,
+    /// Segments that were mapped over, with the time of that, oldest first.
+    replaced: Vec<(Stamp, Segment)>,
+    epochs: History<Epoch>,
+}
+
+impl AddressSpace {
+    pub fn find(&self, address: u64, at: Stamp) -> Option<&Segment> {
+        let holds = |segment: &&Segment| segment.addresses.contains(&address);
+        let current = self.current.range(..=address).next_back().map(|(_, segment)| segment).filter(holds);
+        let segment = current.filter(|segment| segment.since <= at).or_else(|| {
+            let later = &self.replaced[self.replaced.partition_point(|(until, _)| *until <= at)..];
+            later.iter().map(|(_, segment)| segment).find(holds)
+        });
+        segment.filter(|segment| segment.since <= at)
+    }
+
+    pub(super) fn epoch(&self, at: Stamp, span: &mut Range<Stamp>) -> Option<Epoch> {
+        self.epochs.at(at, span).copied()
+    }
+
+    pub(super) fn fork(&self) -> Self {
+        let mut epochs = History::default();
+        if let Some(&epoch) = self.epochs.latest() {
+            epochs.push(Stamp::default(), epoch, 0);
+        }
+        Self { current: self.current.clone(), replaced: Vec::new(), epochs }
+    }
+
+    /// Maps `segment` over `addresses`, or leaves a hole there.
+    pub(super) fn replace(&mut self, addresses: Range<u64>, segment: Option<Segment>, change: Change) {
+        if addresses.is_empty() {
+            return;
+        }
+        let gone = self.replaced.partition_point(|(until, _)| until.time < change.horizon);
+        if gone > self.replaced.len() / 2 {
+            self.replaced.drain(..gone);
+        }
+        let mut moves_code = segment.as_ref().is_some_and(|segment| segment.is_code);
+        let current = Arc::make_mut(&mut self.current);
+        while let Some((_, old)) =
+            current.range(..addresses.end).next_back().filter(|(_, old)| old.addresses.end > addresses.start)
+        {
+            let old = old.clone();
+            current.remove(&old.addresses.start);
+            let part = |addresses: Range<u64>| Segment { addresses, ..old.clone() };
+            for kept in [old.addresses.start..addresses.start, addresses.end..old.addresses.end] {
+                if !kept.is_empty() {
+                    current.insert(kept.start, part(kept));
+                }
+            }
+            moves_code |= old.is_code;
+            let covered = old.addresses.start.max(addresses.start)..old.addresses.end.min(addresses.end);
+            self.replaced.push((change.at, part(covered)));
+        }
+        current.extend(segment.map(|segment| (addresses.start, segment)));
+        if moves_code {
+            self.epochs.push(change.at, change.epoch, change.horizon);
+        }
+    }
+}

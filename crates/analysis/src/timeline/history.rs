@@ -1,0 +1,62 @@
+//! A value that changes over time.
+
+use std::ops::Range;
+
+/// A record's place in the order of events: by time, and then by its position in the stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Stamp {
+    pub time: u64,
+    pub position: u64,
+}
+
+impl Stamp {
+    pub const END: Self = Self { time: u64::MAX, position: u64::MAX };
+}
+
+/// The values that something has had, oldest first.
+#[derive(Clone, Debug)]
+pub(super) struct History<T> {
+    changes: Vec<(Stamp, T)>,
+}
+
+impl<T> Default for History<T> {
+    fn default() -> Self {
+        Self { changes: Vec::new() }
+    }
+}
+
+impl<T> History<T> {
+    /// The value at a moment. Narrows `span` to the stretch around it in which nothing changes.
+    #[inline]
+    pub fn at(&self, moment: Stamp, span: &mut Range<Stamp>) -> Option<&T> {
+        let next = self.changes.partition_point(|(since, _)| *since <= moment);
+        if let Some((until, _)) = self.changes.get(next) {
+            span.end = span.end.min(*until);
+        }
+        let (since, value) = &self.changes[next.checked_sub(1)?];
+        span.start = span.start.max(*since);
+        Some(value)
+    }
+
+    pub fn latest(&self) -> Option<&T> {
+        self.changes.last().map(|(_, value)| value)
+    }
+
+    pub fn latest_mut(&mut self) -> Option<&mut T> {
+        self.changes.last_mut().map(|(_, value)| value)
+    }
+
+    pub fn last_change(&self) -> Option<Stamp> {
+        self.changes.last().map(|(since, _)| *since)
+    }
+
+    /// Records a change, and forgets values that were already gone at the time `horizon`.
+    pub fn push(&mut self, since: Stamp, value: T, horizon: u64) {
+        let gone = self.changes.partition_point(|(since, _)| since.time < horizon).saturating_sub(1);
+        // Waiting until half are gone keeps the cost of moving the rest constant for each change.
+        if gone > self.changes.len() / 2 {
+            self.changes.drain(..gone);
+        }
+        self.changes.push((since, value));
+    }
+}
