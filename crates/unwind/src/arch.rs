@@ -30,8 +30,8 @@ pub enum Arch {
     Ppc64,
 }
 
-/// Consecutive registers: the number of the first in some list, its slot, and how many there are.
-pub(crate) type Run = (u8, u8, u8);
+/// Consecutive registers: perf's number for the first, its slot, and how many there are.
+type Run = (u8, u8, u8);
 
 /// Each register of some runs, as its number and its slot.
 pub(crate) fn expand(runs: &[Run]) -> impl Iterator<Item = (u8, u8)> {

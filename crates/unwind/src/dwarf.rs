@@ -73,7 +73,7 @@ impl<'a> Description<'a> {
         let column = self.fde.cie().return_address_register();
         let return_address = match row.register(column) {
             None | Some(RegisterRule::SameValue) => Source::Register(arch.slot(column)?),
-            Some(rule) => self.source(arch, &rule)?,
+            Some(rule) => self.source(arch, &rule),
         };
         let kind = if self.fde.is_signal_trampoline() { Kind::Signal } else { Kind::Ordinary };
         let mut rule = Rule::new(arch, kind, cfa, return_address);
@@ -82,7 +82,11 @@ impl<'a> Description<'a> {
                 && *register != column
                 && *how != RegisterRule::SameValue
             {
-                rule.restore(slot, self.source(arch, how).unwrap_or(Source::Undefined));
+                match self.source(arch, how) {
+                    // The frame address gives it too. s390x parks it in a floating-point register.
+                    Source::Undefined if slot == arch.convention().sp => {}
+                    source => rule.restore(slot, source),
+                }
             }
         }
         if let Some(link) = arch.slot(column).filter(|_| kind == Kind::Signal) {
@@ -92,15 +96,16 @@ impl<'a> Description<'a> {
         Some(rule)
     }
 
-    fn source(&self, arch: Arch, rule: &RegisterRule<usize>) -> Option<Source> {
-        Some(match *rule {
-            RegisterRule::Offset(offset) => Source::AtOffset(offset.try_into().ok()?),
-            RegisterRule::ValOffset(offset) => Source::IsOffset(offset.try_into().ok()?),
-            RegisterRule::Register(register) => Source::Register(arch.slot(register)?),
-            RegisterRule::Expression(code) => Source::AtExpression(self.code(code)?),
-            RegisterRule::ValExpression(code) => Source::IsExpression(self.code(code)?),
-            _ => return None,
-        })
+    fn source(&self, arch: Arch, rule: &RegisterRule<usize>) -> Source {
+        let source = match *rule {
+            RegisterRule::Offset(offset) => offset.try_into().ok().map(Source::AtOffset),
+            RegisterRule::ValOffset(offset) => offset.try_into().ok().map(Source::IsOffset),
+            RegisterRule::Register(register) => arch.slot(register).map(Source::Register),
+            RegisterRule::Expression(code) => self.code(code).map(Source::AtExpression),
+            RegisterRule::ValExpression(code) => self.code(code).map(Source::IsExpression),
+            _ => None,
+        };
+        source.unwrap_or(Source::Undefined)
     }
 
     fn code(&self, expression: UnwindExpression<usize>) -> Option<Box<[u8]>> {

@@ -130,3 +130,30 @@ fn small_leb128(code: &mut impl Iterator<Item = u8>) -> Option<i32> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rule(base: u8, offset: i32, return_address: Source, saved: &[(u8, i32)]) -> Option<Rule> {
+        let mut rule =
+            Rule::new(Arch::Arm, Kind::CallSitesOnly, Cfa::Register { slot: base, offset }, return_address);
+        saved.iter().for_each(|&(slot, offset)| rule.restore(slot, Source::AtOffset(offset)));
+        Some(rule)
+    }
+
+    #[test]
+    fn instructions_become_rules() {
+        let read = |code: &[u8]| interpret(code.iter().copied());
+        assert_eq!(read(&[0xb0, 0xff]), rule(SP, 0, Source::Register(LR), &[]));
+        // vsp += 12; pop {d8, d9}; pop {r4, r5, lr}
+        let saved = [(4, -12), (5, -8), (LR, -4)];
+        assert_eq!(read(&[0x02, 0xc9, 0x81, 0xa9]), rule(SP, 40, Source::AtOffset(-4), &saved));
+        // vsp = r11; vsp -= 12; pop {r11, sp, lr}
+        let saved = [(11, -12), (SP, -8), (LR, -4)];
+        assert_eq!(read(&[0x9b, 0x42, 0x86, 0x80]), rule(11, 0, Source::AtOffset(-4), &saved));
+        assert_eq!(read(&[0xb2, 0x81, 0x01]), rule(SP, 0x204 + 4 * 129, Source::Register(LR), &[]));
+        assert_eq!(read(&[0x80, 0x00]), None, "refuses to unwind");
+        assert_eq!(read(&[0x84]), None, "is cut short");
+    }
+}

@@ -1,4 +1,7 @@
 //! Crosses code that has no call frame information, where its frame record can be checked.
+//!
+//! The danger is code that keeps no record: the frame pointer is then an outer function's, and following
+//! it would drop a frame unseen. The checks below look for signs of that.
 
 use crate::cache::Cache;
 use crate::calls::{self, Call};
@@ -8,6 +11,9 @@ use crate::{Arch, End, Located, Registers, Stack};
 
 /// A register that points further up the stack than this is taken to hold something else.
 const MAX_FRAME_SIZE: u64 = 1 << 20;
+/// How much of a frame is searched for a return address that the frame record would skip.
+const SCANNED_WORDS: usize = 32;
+const MAX_FUNCTION_SIZE: u64 = 1 << 16;
 
 /// Moves `registers` to the frame that the frame pointer's record names. After an error they are as they were.
 pub(crate) fn cross<'m>(
@@ -18,6 +24,7 @@ pub(crate) fn cross<'m>(
 ) -> Result<(), End> {
     let (arch, convention) = (registers.arch, registers.arch.convention());
     let word = u64::from(convention.word);
+    let read = |address| stack.read(address, convention.word);
     let record = match registers.get(convention.fp, convention, stack) {
         Err(End::NoRegister) => return Err(End::NoRule),
         record => record?,
@@ -28,34 +35,37 @@ pub(crate) fn cross<'m>(
     if !has_records || !is_above || record % word != 0 {
         return Err(End::NoRule);
     }
-    let caller_record = stack.read(record, convention.word)?;
-    let ip = stack.read(record.wrapping_add(word), convention.word)? & convention.code_mask;
+    let caller_record = read(record)?;
+    let ip = read(record.wrapping_add(word))? & convention.code_mask;
 
-    let mut has_rule = |place: &Located<'_>| !matches!(cache.plan(place), Plan::FramePointer | Plan::Entry);
-    let caller = locate(ip.wrapping_sub(1)).ok_or(End::NoRule)?;
-    // Generated code cannot be read; that it is mapped is all that can be checked.
-    if caller.info.is_some()
-        && let Call::Direct(distance) = calls::ending_at(arch, &caller).ok_or(End::NoRule)?
-        && locate(ip.wrapping_add_signed(distance)).is_none_or(|callee| has_rule(&callee))
-    {
-        // The record is that of a function further up, so the frames between would be lost.
+    let mut code = Code { arch, cache, locate };
+    let callee = match code.call_before(ip).ok_or(End::NoRule)? {
+        Call::Direct(distance) => Some(ip.wrapping_add_signed(distance)),
+        Call::Other => None,
+    };
+    if callee.is_some_and(|callee| code.is_described(callee) != Some(false)) {
         return Err(End::NoRule);
     }
-    if registers.reached == Reached::Interrupted {
-        // Before its prologue and after its epilogue, a function still has its caller's record.
-        let newest = match convention.link {
-            Some(link) => registers.get(link, convention, stack)?,
-            None => stack.read(registers.sp, convention.word)?,
-        } & convention.code_mask;
-        let is_return = |place: Located<'_>| match place.info {
-            Some(_) => {
-                calls::ending_at(arch, &place).is_some() && (convention.link.is_none() || has_rule(&place))
-            }
-            None => convention.link.is_none(),
-        };
-        if newest != ip && locate(newest.wrapping_sub(1)).is_some_and(is_return) {
-            return Err(End::NoRule);
+    let sp = registers.sp;
+    let top_past_record = |top| if top == record { sp.wrapping_add(word) } else { sp };
+    let skips_a_frame = match (registers.reached, convention.link) {
+        (Reached::FramePointer, _) => false,
+        // Before its prologue ends and after its epilogue begins, a function has a newer return address.
+        (Reached::Interrupted, Some(link)) => {
+            let newest = registers.get(link, convention, stack)? & convention.code_mask;
+            newest != ip && code.is_described(newest.wrapping_sub(1)) == Some(true)
+                || code.calls_closer(newest, callee, registers.ip)
         }
+        (Reached::Interrupted, None) if code.is_return(read(top_past_record(read(sp)?))?) => true,
+        // A return to code that made no call is a return to a trampoline that we do not know.
+        (Reached::Returned, _) if code.call_before(registers.ip).is_none() => true,
+        _ => {
+            let mut frame = (sp..record).step_by(word as usize).take(SCANNED_WORDS).flat_map(read);
+            frame.any(|value| code.calls_closer(value & convention.code_mask, callee, registers.ip))
+        }
+    };
+    if skips_a_frame {
+        return Err(End::NoRule);
     }
 
     // Nothing says where the function saved the other registers.
@@ -64,4 +74,37 @@ pub(crate) fn cross<'m>(
     (registers.ip, registers.sp, registers.reached) =
         (ip, record.wrapping_add(2 * word), Reached::FramePointer);
     Ok(())
+}
+
+/// The sampled process's code.
+struct Code<'a, L> {
+    arch: Arch,
+    cache: &'a mut Cache,
+    locate: &'a mut L,
+}
+
+impl<'m, L: FnMut(u64) -> Option<Located<'m>>> Code<'_, L> {
+    /// Whether a mapped address has a rule, or would have one if its binary were at hand.
+    fn is_described(&mut self, address: u64) -> Option<bool> {
+        Some(!matches!(self.cache.plan(&(self.locate)(address)?), Plan::FramePointer | Plan::Entry))
+    }
+
+    fn call_before(&mut self, address: u64) -> Option<Call> {
+        let place = (self.locate)(address.wrapping_sub(1))?;
+        // Generated code cannot be read; that it is mapped is all that can be checked.
+        if place.info.is_none() { Some(Call::Other) } else { calls::ending_at(self.arch, &place) }
+    }
+
+    fn is_return(&mut self, address: u64) -> bool {
+        let is_trampoline = |place| self.cache.plan(&place).is_signal();
+        (self.locate)(address.wrapping_sub(1)).is_some_and(is_trampoline)
+            || self.call_before(address).is_some()
+    }
+
+    /// Whether `address` returns from a function that is likelier than `callee` to be the one around `ip`.
+    fn calls_closer(&mut self, address: u64, callee: Option<u64>, ip: u64) -> bool {
+        let Some(Call::Direct(distance)) = self.call_before(address) else { return false };
+        let limit = callee.map_or(MAX_FUNCTION_SIZE, |callee| ip.wrapping_sub(callee).min(MAX_FUNCTION_SIZE));
+        ip.wrapping_sub(address.wrapping_add_signed(distance)) < limit
+    }
 }

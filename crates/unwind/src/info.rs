@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use ferf_binaries::{Binary, Image, Missing};
-use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, UnwindSection, Vendor};
+use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, Endianity, RunTimeEndian, UnwindSection, Vendor};
 
 use crate::Arch;
 use crate::dwarf::{Bytes, Description, Fde, Table, byte_order};
@@ -73,14 +73,11 @@ impl CallFrameInfo {
         let bases = BaseAddresses::default().set_eh_frame(frames.address);
 
         let by_header = || {
-            let bases = bases.clone().set_eh_frame_hdr(header?.address);
-            let header =
-                EhFrameHdr::new(header?.bytes(image)?, order).parse(&bases, address_size(image)).ok()?;
-            let entry = header.table()?.lookup(address, &bases).ok()?.direct().ok()?;
+            let entry = search_header(header?.address, header?.bytes(image)?, order, address)?;
             usize::try_from(entry.checked_sub(frames.address)?).ok()
         };
-        let offset = by_header()
-            .or_else(|| search(self.eh_frame_index.get_or_init(|| index(&section, &bases)), address))?;
+        let by_index = || search(self.eh_frame_index.get_or_init(|| index(&section, &bases)), address);
+        let offset = by_header().or_else(by_index)?;
         Some(Description { fde: parse(&section, &bases, offset)?, table: Table::Eh(section), bases })
     }
 
@@ -93,6 +90,18 @@ impl CallFrameInfo {
         let offset = search(self.debug_frame_index.get_or_init(|| index(&section, &bases)), address)?;
         Some(Description { fde: parse(&section, &bases, offset)?, table: Table::Debug(section), bases })
     }
+}
+
+/// Searches the table in `.eh_frame_hdr`, if it has the one encoding that linkers write: pairs of 32-bit
+/// offsets from the header. gimli reads any encoding, which made this a quarter of a new address's cost.
+fn search_header(start: u64, header: &[u8], order: RunTimeEndian, address: u64) -> Option<u64> {
+    let ([1, 0x1b, 0x03, 0x3b, _, _, _, _, count @ ..], table) = header.split_first_chunk::<12>()? else {
+        return None;
+    };
+    let pairs = table.as_chunks::<8>().0.get(..order.read_u32(count) as usize)?;
+    let follow = |offset: &[u8]| start.wrapping_add_signed(order.read_i32(offset).into());
+    let after = pairs.partition_point(|pair| follow(&pair[..4]) <= address);
+    Some(follow(&pairs.get(after.saturating_sub(1))?[4..]))
 }
 
 fn address_size(image: &Image) -> u8 {

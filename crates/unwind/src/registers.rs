@@ -118,7 +118,8 @@ impl Registers {
     /// Loads the saved registers, so that the walk can go on without this part of the stack.
     pub(crate) fn load_saved(&mut self, stack: &Stack<'_>) {
         let convention = self.arch.convention();
-        for slot in 0..=convention.general {
+        let saved = self.in_memory;
+        for slot in (0..=convention.general).filter(|slot| saved >> slot & 1 == 1) {
             if let Ok(value) = self.get(slot, convention, stack) {
                 self.set(slot, Content::Value(value));
             }

@@ -20,6 +20,13 @@ pub(crate) enum Plan {
     Stop(End),
 }
 
+impl Plan {
+    #[inline]
+    pub fn is_signal(&self) -> bool {
+        matches!(self, Self::Step(rule) if rule.kind == Kind::Signal)
+    }
+}
+
 /// The canonical frame address, from which a rule's offsets count.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Cfa {
@@ -203,9 +210,34 @@ impl Rule {
                     self.saved().find(|&(slot, _)| slot == convention.fp).ok_or(End::NoRegister)?;
                 (convention.fp, -i32::from(record))
             }
+            Cfa::Register { slot, offset }
+                if self.arch == Arch::S390x && registers.known >> slot & 1 == 0 =>
+            {
+                return self.checked_frame_address(
+                    registers.sp.wrapping_add_signed(offset.into()),
+                    convention,
+                    stack,
+                );
+            }
             Cfa::Register { slot, offset } => (slot, offset),
         };
         Ok(registers.get(slot, convention, stack)?.wrapping_add_signed(offset.into()))
+    }
+
+    /// s390x leaves park the frame pointer in a floating-point register, whose sampled value is stale. It
+    /// equals the stack pointer unless `alloca` ran, and the saved stack pointer proves whether it does.
+    fn checked_frame_address(
+        &self,
+        cfa: u64,
+        convention: &Convention,
+        stack: &Stack<'_>,
+    ) -> Result<u64, End> {
+        let Some((_, Source::AtOffset(offset))) = self.others.iter().find(|(slot, _)| *slot == convention.sp)
+        else {
+            return Err(End::NoRegister);
+        };
+        let saved_sp = stack.read(cfa.wrapping_add_signed((*offset).into()), convention.word)?;
+        if saved_sp == cfa.wrapping_sub(convention.cfa_bias.into()) { Ok(cfa) } else { Err(End::NoRegister) }
     }
 }
 

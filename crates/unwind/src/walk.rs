@@ -101,22 +101,19 @@ impl Unwinder {
         let (arch, convention) = (registers.arch, registers.arch.convention());
         let (mut stalls, mut is_first, mut needs_call) = (0, true, false);
         loop {
-            let located = locate(code_address(registers)).or_else(|| locate_signed(registers, locate));
+            let mut located = locate(code_address(registers));
+            if located.is_none() {
+                located = locate_signed(registers, locate);
+            }
             if !is_first {
-                let Some(place) = &located else {
-                    // Some runtimes mark the outermost frame with a return address of zero.
-                    let is_marked =
-                        registers.ip == 0 && registers.reached == Reached::Returned && !needs_call;
-                    return Err(if is_marked { End::Root } else { End::NoMapping });
-                };
+                let place = located.as_ref().ok_or(End::NoMapping)?;
                 if needs_call && calls::ending_at(arch, place).is_none() {
                     return Err(End::BadRule);
                 }
             }
-            let plan = located.map_or(&Plan::Stop(End::NoMapping), |place| self.cache.plan(&place));
-            let is_signal = matches!(plan, Plan::Step(rule) if rule.kind == Kind::Signal);
+            let plan = located.as_ref().map_or(&Plan::Stop(End::NoMapping), |place| self.cache.plan(place));
             if !(is_first && registers.visited) {
-                let address = if is_signal { registers.ip } else { code_address(registers) };
+                let address = if plan.is_signal() { registers.ip } else { code_address(registers) };
                 visit(&Frame {
                     address,
                     sp: registers.sp,
@@ -129,8 +126,8 @@ impl Unwinder {
             match plan {
                 // The system call returns zero in the child, whose stack is empty.
                 Plan::AfterClone(_) if is_zero(0) => return Err(End::Root),
-                // The kernel clears the frame pointer, and start-up code leaves it so.
-                Plan::Entry if is_zero(convention.fp) => return Err(End::Root),
+                // Start-up code has a frame pointer of zero, except that s390x does not clear it.
+                Plan::Entry if arch == Arch::S390x || is_zero(convention.fp) => return Err(End::Root),
                 Plan::Step(rule) | Plan::AfterClone(rule) => {
                     if rule.arch != arch || stalls == MAX_STALLS {
                         return Err(End::BadRule);
