@@ -211,7 +211,7 @@ impl Rule {
                 (convention.fp, -i32::from(record))
             }
             Cfa::Register { slot, offset }
-                if self.arch == Arch::S390x && registers.known >> slot & 1 == 0 =>
+                if self.arch == Arch::S390x && slot == convention.fp && registers.known >> slot & 1 == 0 =>
             {
                 return self.checked_frame_address(
                     registers.sp.wrapping_add_signed(offset.into()),
