@@ -50,7 +50,8 @@ impl Stamper {
         let Ok(Some(Sideband::Mmap(mmap))) = Sideband::parse(record) else { return None };
         let FileIdentity::Inode { major, minor, inode, generation } = mmap.identity else { return None };
         // A 32-bit process under a 64-bit recorder has another vDSO, and only low addresses.
-        let is_own_vdso = mmap.path == b"[vdso]" && cfg!(target_pointer_width = "64") && mmap.start >> 32 != 0;
+        let is_own_vdso =
+            mmap.path == b"[vdso]" && cfg!(target_pointer_width = "64") && mmap.start >> 32 != 0;
         let mapped = match inode {
             0 if is_own_vdso => Mapped::Vdso,
             1.. if mmap.is_code => Mapped::File { pid: mmap.pid, path: mmap.path, inode },
@@ -59,7 +60,8 @@ impl Stamper {
         let id = self.known.entry((major, minor, inode, generation)).or_insert_with(|| (self.read)(mapped));
         let identity = FileIdentity::BuildId(id.as_deref().filter(|id| id.len() <= LONGEST_ID)?);
         let mut out = Vec::new();
-        let fits = Sideband::Mmap(Mmap { identity, ..mmap }).write(trailer, attr, ByteOrder::NATIVE, &mut out);
+        let fits =
+            Sideband::Mmap(Mmap { identity, ..mmap }).write(trailer, attr, ByteOrder::NATIVE, &mut out);
         (fits && out.len() == record.bytes.len()).then_some(out)
     }
 }

@@ -134,7 +134,13 @@ impl Queue {
         }
     }
 
-    fn write_loss(&self, event: usize, time: u64, body: impl FnOnce(u64) -> Sideband<'static>, out: &mut Vec<u8>) {
+    fn write_loss(
+        &self,
+        event: usize,
+        time: u64,
+        body: impl FnOnce(u64) -> Sideband<'static>,
+        out: &mut Vec<u8>,
+    ) {
         let event = &self.events[event];
         let id = event.ids.first().copied().unwrap_or(0);
         let trailer = SampleId { pid: -1, tid: -1, time, id, stream_id: id, cpu: 0 };

@@ -56,7 +56,10 @@ impl Opened {
         let wanted = wanted.div_ceil(page).next_power_of_two();
         let stack = plan.events().map(|event| event.attr.sample_stack_user as usize).max().unwrap_or(0);
         if wanted * page < 2 * stack {
-            return Err(Error(format!("a ring must hold two stack copies; give -m at least {}K", (2 * stack).div_ceil(1024))));
+            return Err(Error(format!(
+                "a ring must hold two stack copies; give -m at least {}K",
+                (2 * stack).div_ceil(1024)
+            )));
         }
         let mut pages = wanted;
         let opened = loop {
@@ -65,14 +68,17 @@ impl Opened {
                 Ok(opened) => break opened,
                 Err(Failure::Event(refused)) if plan.concede(host, &refused, notices) => {}
                 Err(Failure::Event(refused)) => return Err(Error(explain(host, &plan, &refused))),
-                Err(Failure::Ring(Errno::PERM | Errno::NOMEM)) if pages > 1 && pages * page >= 4 * stack => pages /= 2,
+                Err(Failure::Ring(Errno::PERM | Errno::NOMEM)) if pages > 1 && pages * page >= 4 * stack => {
+                    pages /= 2
+                }
                 Err(Failure::Ring(errno)) => return Err(ring_refusal(errno)),
                 Err(Failure::Final(error)) => return Err(error),
             }
         };
         if pages < wanted && options.ring_bytes.is_some() {
             let kib = pages * page / 1024;
-            notices.push(format!("using rings of {kib} KiB, as no more memory can be locked; {MLOCK_REMEDY}"));
+            notices
+                .push(format!("using rings of {kib} KiB, as no more memory can be locked; {MLOCK_REMEDY}"));
         }
         Ok(opened)
     }
@@ -131,12 +137,15 @@ fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) 
     let cpus = if let Target::Cpus { cpus: Some(cpus), .. } = target { cpus } else { online };
     let asked: Vec<_> = plan.events().map(|event| (event.origin, event.name.clone())).collect();
     plan.groups.retain(|group| cpus.iter().any(|&cpu| group.covers(cpu)));
-    if let Some((_, name)) = asked.iter().find(|(origin, _)| plan.events().all(|event| event.origin != *origin)) {
+    if let Some((_, name)) =
+        asked.iter().find(|(origin, _)| plan.events().all(|event| event.origin != *origin))
+    {
         return Err(Error(format!("{name} is on none of the chosen CPUs")));
     }
     let follows_tasks = !matches!(target, Target::Cpus { .. });
     for group in &mut plan.groups {
-        let starts_at_exec = matches!(target, Target::Command(_)) && (options.delay.is_zero() || has_sideband(group));
+        let starts_at_exec =
+            matches!(target, Target::Command(_)) && (options.delay.is_zero() || has_sideband(group));
         for (member, event) in group.events.iter_mut().enumerate() {
             let flags = &mut event.attr.flags;
             flags.set(AttrFlags::INHERIT, follows_tasks && options.inherits && !options.is_per_thread);
@@ -168,7 +177,8 @@ impl Attempt<'_> {
             }
         }
         let handles = plan.groups.iter().map(|_| Vec::new()).collect();
-        let mut opened = Opened { plan, rings: Rings::new(pages), early: Vec::new(), handles, ring_owners: Vec::new() };
+        let mut opened =
+            Opened { plan, rings: Rings::new(pages), early: Vec::new(), handles, ring_owners: Vec::new() };
         match self.target {
             Target::Cpus { cpus, cgroups } => self.open_cpus(&mut opened, cpus.as_deref(), cgroups)?,
             _ => self.open_threads(&mut opened)?,
@@ -176,12 +186,18 @@ impl Attempt<'_> {
         Ok(opened)
     }
 
-    fn open_cpus(&self, opened: &mut Opened, cpus: Option<&[u32]>, cgroups: &[String]) -> Result<(), Failure> {
+    fn open_cpus(
+        &self,
+        opened: &mut Opened,
+        cpus: Option<&[u32]>,
+        cgroups: &[String],
+    ) -> Result<(), Failure> {
         for index in 0..opened.plan.groups.len() {
             let group = &opened.plan.groups[index];
             // A task may be sampled on a chosen CPU, or in a chosen control group, after it was set up elsewhere.
             let (cpus, cgroups) = if has_sideband(group) { (None, &[][..]) } else { (cpus, cgroups) };
-            let subject = cpu_subject(&**self.host, cgroups, group.events[0].origin).map_err(Failure::Final)?;
+            let subject =
+                cpu_subject(&**self.host, cgroups, group.events[0].origin).map_err(Failure::Final)?;
             for &cpu in cpus.unwrap_or(self.online) {
                 self.open_group(opened, index, &subject, Place::Cpu(cpu))?;
             }
@@ -201,7 +217,8 @@ impl Attempt<'_> {
             for tid in self.target.threads(&**self.host) {
                 if !followed.contains(&tid) {
                     let start = opened.early.len();
-                    let end = opened.rings.iter_mut().fold(start, |at, ring| ring.drain(&mut opened.early, at));
+                    let end =
+                        opened.rings.iter_mut().fold(start, |at, ring| ring.drain(&mut opened.early, at));
                     followed.extend(forked(&opened.early[start..end]).filter(|_| inherits));
                 }
                 if followed.insert(tid) {
@@ -248,13 +265,20 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn open_group(&self, opened: &mut Opened, group: usize, subject: &Subject, place: Place) -> Result<(), Failure> {
+    fn open_group(
+        &self,
+        opened: &mut Opened,
+        group: usize,
+        subject: &Subject,
+        place: Place,
+    ) -> Result<(), Failure> {
         let planned = &opened.plan.groups[group];
         let cpu = if let Place::Cpu(cpu) = place { Some(cpu) } else { None };
         if cpu.is_some_and(|cpu| !planned.covers(cpu)) {
             return Ok(());
         }
-        let refused = |member, errno| Failure::Event(Refused { group, member, subject: subject.clone(), errno });
+        let refused =
+            |member, errno| Failure::Event(Refused { group, member, subject: subject.clone(), errno });
         let mut instance: Vec<Handle> = Vec::new();
         for (member, event) in planned.events.iter().enumerate() {
             let handle = Handle::open(self.host, &event.attr, subject, cpu, instance.first());

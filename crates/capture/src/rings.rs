@@ -22,7 +22,8 @@ pub(crate) fn bytes_per_second(plan: &Plan) -> u64 {
         let rate = if attr.flags.contains(AttrFlags::FREQ) { attr.sample_period } else { USUAL_RATE };
         rate.saturating_mul(u64::from(attr.sample_stack_user) + USUAL_SAMPLE)
     };
-    let sampling = plan.events().map(|event| &event.attr).filter(|attr| attr.sample_period != 0 && !attr.is_dummy());
+    let sampling =
+        plan.events().map(|event| &event.attr).filter(|attr| attr.sample_period != 0 && !attr.is_dummy());
     sampling.map(flow).fold(0, u64::saturating_add)
 }
 
@@ -63,7 +64,8 @@ impl Rings {
         if let Some(lane) = self.lanes.get(&place) {
             return event.control(Control::OutputTo(lane.owner));
         }
-        let lane = Lane { ring: event.map_ring(self.pages)?, owner: event.descriptor(), watchers: Vec::new() };
+        let lane =
+            Lane { ring: event.map_ring(self.pages)?, owner: event.descriptor(), watchers: Vec::new() };
         self.lanes.insert(place, lane);
         Ok(())
     }

@@ -37,7 +37,9 @@ impl Snapshot<'_> {
     pub fn kernel(&mut self) -> bool {
         let Some((symbol, start)) = kernel_start(self.host) else { return false };
         let modules = modules(self.host);
-        let room = |start: u64| modules.range(start.saturating_add(1)..).next().map_or(u64::MAX, |(next, _)| *next) - start;
+        let room = |start: u64| {
+            modules.range(start.saturating_add(1)..).next().map_or(u64::MAX, |(next, _)| *next) - start
+        };
         let len = kernel_text_size(self.host).unwrap_or(KERNEL_TEXT_BOUND).min(room(start));
         self.kernel_map(&format!("[kernel.kallsyms]{symbol}"), Mapped::Kernel, (start, len, start));
         for (&start, (name, size)) in &modules {
@@ -51,7 +53,8 @@ impl Snapshot<'_> {
         let id = self.build_ids.and_then(|read| read(mapped));
         let identity = id.as_deref().map_or(FileIdentity::None, FileIdentity::BuildId);
         let (mode, prot, path) = (CpuMode::Kernel, PROT_READ_EXEC, path.as_bytes());
-        let mmap = Mmap { mode, pid: -1, tid: 0, start, len, pgoff, identity, prot, flags: 0, is_code: true, path };
+        let mmap =
+            Mmap { mode, pid: -1, tid: 0, start, len, pgoff, identity, prot, flags: 0, is_code: true, path };
         self.write(Sideband::Mmap(mmap));
     }
 
@@ -59,7 +62,12 @@ impl Snapshot<'_> {
     pub fn tasks(&mut self, target: &Target) {
         let ids = match target {
             Target::Command(pid) => {
-                return self.write(Sideband::Comm(Comm { pid: *pid, tid: *pid, name: b"ferf-exec", is_exec: false }));
+                return self.write(Sideband::Comm(Comm {
+                    pid: *pid,
+                    tid: *pid,
+                    name: b"ferf-exec",
+                    is_exec: false,
+                }));
             }
             Target::Processes(ids) | Target::Threads(ids) => ids.clone(),
             Target::Cpus { .. } => machine::ids_in(self.host, "/proc"),
@@ -72,10 +80,13 @@ impl Snapshot<'_> {
         let parents: BTreeMap<_, _> = ids.iter().filter_map(family).collect();
         for (pid, parent) in parents {
             let mut threads = threads_of(self.host, pid);
-            threads.retain(|tid| *tid != pid && !matches!(target, Target::Threads(tids) if !tids.contains(tid)));
+            threads
+                .retain(|tid| *tid != pid && !matches!(target, Target::Threads(tids) if !tids.contains(tid)));
             self.thread(pid, pid, parent);
             // A leader that has exited has no mappings, though its threads do.
-            let maps = |tid| self.host.read(&format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|maps| !maps.is_empty());
+            let maps = |tid| {
+                self.host.read(&format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|maps| !maps.is_empty())
+            };
             let maps = [&pid].into_iter().chain(&threads).find_map(maps).unwrap_or_default();
             for mmap in maps.split(|&byte| byte == b'\n').filter_map(|line| parse_mapping(pid, line)) {
                 if mmap.is_code || self.has_data_mappings {
@@ -115,7 +126,8 @@ fn kernel_start(host: &dyn Host) -> Option<(&'static str, u64)> {
 
 fn kernel_text_size(host: &dyn Host) -> Option<u64> {
     let iomem = host.text("/proc/iomem")?;
-    let (first, last) = iomem.lines().find_map(|line| line.trim().strip_suffix(" : Kernel code"))?.split_once('-')?;
+    let (first, last) =
+        iomem.lines().find_map(|line| line.trim().strip_suffix(" : Kernel code"))?.split_once('-')?;
     hex(last)?.checked_sub(hex(first)?).filter(|&span| span > 0).map(|span| span + 1)
 }
 

@@ -77,7 +77,13 @@ pub struct Session {
 
 impl Session {
     /// Opens a plan that [`ferf_events::Sampling`] has prepared, and notes what is already running.
-    pub fn open(host: Arc<dyn Host>, plan: Plan, target: &Target, options: &Options, stop: Stop) -> Result<Self, Error> {
+    pub fn open(
+        host: Arc<dyn Host>,
+        plan: Plan,
+        target: &Target,
+        options: &Options,
+        stop: Stop,
+    ) -> Result<Self, Error> {
         let mut notices = Vec::new();
         let mut opened = Opened::open(&host, plan, target, options, &mut notices)?;
         let events = EventSet::new(opened.describe());
@@ -86,7 +92,8 @@ impl Session {
         let mut said = foldhash::HashSet::default();
         notices.retain(|notice| said.insert(notice.clone()));
 
-        let ((sender, chunks), (spare_buffers, spares)) = (mpsc::channel(), mpsc::sync_channel(SPARE_BUFFERS));
+        let ((sender, chunks), (spare_buffers, spares)) =
+            (mpsc::channel(), mpsc::sync_channel(SPARE_BUFFERS));
         let waiting = Arc::<AtomicUsize>::default();
         let queue = Queue {
             chunks: sender,
@@ -96,10 +103,18 @@ impl Session {
             dropped: vec![0; events.len()],
             events: events.clone(),
         };
-        let drain = Drain { host, opened, stop: stop.clone(), queue, ends_with_threads: target.is_attached() };
+        let drain =
+            Drain { host, opened, stop: stop.clone(), queue, ends_with_threads: target.is_attached() };
         let [hostname, os_release, arch] = machine::uname().map(Some);
         Ok(Self {
-            description: Description { order: ByteOrder::NATIVE, events, hostname, os_release, arch, ..Default::default() },
+            description: Description {
+                order: ByteOrder::NATIVE,
+                events,
+                hostname,
+                os_release,
+                arch,
+                ..Default::default()
+            },
             notices,
             totals: Totals::default(),
             stamper: options.build_ids.map(Stamper::new),
@@ -127,7 +142,8 @@ impl Session {
         if enable_at.is_none() && !starts_at_exec {
             drain.opened.control(Control::Enable)?;
         }
-        self.thread = Some(thread::Builder::new().name("ferf-rings".into()).spawn(move || drain.run(enable_at))?);
+        self.thread =
+            Some(thread::Builder::new().name("ferf-rings".into()).spawn(move || drain.run(enable_at))?);
         Ok(())
     }
 
@@ -149,8 +165,12 @@ impl Session {
                     totals.samples += 1;
                 }
                 RecordType::MMAP2 => {
-                    if let (Some(stamper), Ok((event, trailer))) = (&mut self.stamper, events.sample_id(&record)) {
-                        stamped.extend(stamper.stamp(&record, &trailer, &events[event].attr).map(|new| (offset, new)));
+                    if let (Some(stamper), Ok((event, trailer))) =
+                        (&mut self.stamper, events.sample_id(&record))
+                    {
+                        stamped.extend(
+                            stamper.stamp(&record, &trailer, &events[event].attr).map(|new| (offset, new)),
+                        );
                     }
                 }
                 _ => match Sideband::parse(&record) {
@@ -202,10 +222,17 @@ impl Drop for Session {
     }
 }
 
-fn snapshot(host: &dyn Host, events: &EventSet, target: &Target, options: &Options, notices: &mut Vec<String>) -> Vec<u8> {
+fn snapshot(
+    host: &dyn Host,
+    events: &EventSet,
+    target: &Target,
+    options: &Options,
+    notices: &mut Vec<String>,
+) -> Vec<u8> {
     let has_data_mappings = events.iter().any(|event| event.attr.flags.contains(AttrFlags::MMAP_DATA));
     let first_attr = &events[0].attr;
-    let mut snapshot = Snapshot { host, first_attr, has_data_mappings, build_ids: options.build_ids, out: Vec::new() };
+    let mut snapshot =
+        Snapshot { host, first_attr, has_data_mappings, build_ids: options.build_ids, out: Vec::new() };
     let samples_kernel = events.iter().any(|event| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
     if samples_kernel && !snapshot.kernel() {
         let remedy = "run 'sudo sysctl kernel.kptr_restrict=0', or run ferf as root";

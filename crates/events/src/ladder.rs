@@ -45,7 +45,11 @@ const OPTIONAL: [Optional; 5] = [
         notice: Some("before Linux 6.12, :S cannot follow new threads and children; they are not recorded"),
         ..NOTHING
     },
-    Optional { format: ReadFormat::LOST, remove: |attr| attr.read_format.remove(ReadFormat::LOST), ..NOTHING },
+    Optional {
+        format: ReadFormat::LOST,
+        remove: |attr| attr.read_format.remove(ReadFormat::LOST),
+        ..NOTHING
+    },
     Optional { flags: AttrFlags::BUILD_ID, remove: |attr| attr.flags.remove(AttrFlags::BUILD_ID), ..NOTHING },
     Optional {
         fields: SampleType::WEIGHT_STRUCT,
@@ -86,9 +90,13 @@ impl Plan {
     pub fn limit_frequency(&mut self, host: &dyn Host, notices: &mut Vec<String>) {
         let Some(limit) = machine::setting(host, "perf_event_max_sample_rate") else { return };
         let attrs = self.events_mut().map(|event| &mut event.attr);
-        for attr in attrs.filter(|attr| attr.flags.contains(AttrFlags::FREQ) && attr.sample_period > limit as u64) {
+        for attr in
+            attrs.filter(|attr| attr.flags.contains(AttrFlags::FREQ) && attr.sample_period > limit as u64)
+        {
             attr.sample_period = limit as u64;
-            notices.push(format!("sampling at {limit} Hz, the most that kernel.perf_event_max_sample_rate allows"));
+            notices.push(format!(
+                "sampling at {limit} Hz, the most that kernel.perf_event_max_sample_rate allows"
+            ));
         }
     }
 
@@ -118,7 +126,8 @@ impl Plan {
 
     fn drop_what_the_kernel_lacks(&mut self, host: &Arc<dyn Host>, notices: &mut Vec<String>) -> bool {
         let is_wanted = |optional: &&Optional| self.events().any(|event| optional.is_in(&event.attr));
-        let Some(lacking) = OPTIONAL.iter().filter(is_wanted).find(|optional| optional.is_refused(host)) else {
+        let Some(lacking) = OPTIONAL.iter().filter(is_wanted).find(|optional| optional.is_refused(host))
+        else {
             return false;
         };
         self.events_mut().for_each(|event| (lacking.remove)(&mut event.attr));
@@ -131,8 +140,12 @@ impl Plan {
         if refused.member == 0 || !events[refused.member].has_modifier("W") || events[0].has_modifier("S") {
             return false;
         }
-        notices.push(format!("the weak group of {} does not fit the PMU; its events take turns", events[0].name));
-        let alone: Vec<_> = events.iter().map(|event| PlannedGroup { name: None, events: vec![event.clone()] }).collect();
+        notices.push(format!(
+            "the weak group of {} does not fit the PMU; its events take turns",
+            events[0].name
+        ));
+        let alone: Vec<_> =
+            events.iter().map(|event| PlannedGroup { name: None, events: vec![event.clone()] }).collect();
         self.groups.splice(refused.group..=refused.group, alone);
         true
     }
@@ -188,7 +201,8 @@ impl PlannedEvent {
 
     fn drop_branch_index(&mut self, errno: Errno) -> bool {
         let filter = &mut self.attr.branch_sample_type;
-        let can = errno == Errno::INVAL && filter.contains(BranchSampleType::CALL_STACK | BranchSampleType::HW_INDEX);
+        let can = errno == Errno::INVAL
+            && filter.contains(BranchSampleType::CALL_STACK | BranchSampleType::HW_INDEX);
         if can {
             filter.remove(BranchSampleType::HW_INDEX);
             self.restore_precision();

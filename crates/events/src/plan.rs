@@ -63,7 +63,8 @@ impl Plan {
                 let copies = resolver.expand(event).map_err(|cause| Error::new(&event.text, cause))?;
                 events.extend(copies.into_iter().map(|copy| PlannedEvent { origin, ..copy }));
             }
-            groups.extend(split_by_pmu(events).map(|events| PlannedGroup { name: spec.name.clone(), events }));
+            groups
+                .extend(split_by_pmu(events).map(|events| PlannedGroup { name: spec.name.clone(), events }));
         }
         Ok(Self { groups })
     }
@@ -124,12 +125,16 @@ impl Resolver<'_> {
             pmus.extend(self.pmus.iter().filter(|pmu| pmu.is_in_family(head)));
         }
         if spec.terms.is_some() && !pmus.is_empty() {
-            return pmus.iter().map(|pmu| self.build(spec, spec.text.clone(), Some(pmu), None, terms)).collect();
+            return pmus
+                .iter()
+                .map(|pmu| self.build(spec, spec.text.clone(), Some(pmu), None, terms))
+                .collect();
         }
         let pmus = match names::generic(head) {
             Some((EventType::SOFTWARE, _)) => Vec::new(),
             None if names::raw(head).is_none() => {
-                let owners: Vec<_> = self.pmus.iter().filter(|pmu| pmu.alias(self.host, head).is_some()).collect();
+                let owners: Vec<_> =
+                    self.pmus.iter().filter(|pmu| pmu.alias(self.host, head).is_some()).collect();
                 if owners.is_empty() {
                     return Err(self.unknown(spec));
                 }
@@ -138,7 +143,13 @@ impl Resolver<'_> {
             _ => self.cores(),
         };
         if pmus.len() < 2 {
-            return Ok(vec![self.build(spec, spec.text.clone(), pmus.first().copied(), Some(head), terms)?]);
+            return Ok(vec![self.build(
+                spec,
+                spec.text.clone(),
+                pmus.first().copied(),
+                Some(head),
+                terms,
+            )?]);
         }
         let written = spec.text.split_once('/').and_then(|(_, rest)| rest.rsplit_once('/'));
         let written = written.map_or(String::new(), |(terms, _)| format!(",{terms}"));
@@ -201,7 +212,9 @@ impl Resolver<'_> {
             return false;
         }
         (event.attr.kind, event.attr.config) = (kind, config);
-        if let Some(pmu) = pmu.filter(|pmu| pmu.is_core && self.pmus.iter().filter(|pmu| pmu.is_core).count() > 1) {
+        if let Some(pmu) =
+            pmu.filter(|pmu| pmu.is_core && self.pmus.iter().filter(|pmu| pmu.is_core).count() > 1)
+        {
             event.attr.config |= u64::from(pmu.kind.0) << 32;
             let mut spellings = names::sysfs_spellings(config).filter(|_| kind == EventType::HARDWARE);
             event.native = spellings.find_map(|name| pmu.alias(self.host, name)).and_then(|terms| {
@@ -214,17 +227,20 @@ impl Resolver<'_> {
     }
 
     fn apply_term(&self, event: &mut PlannedEvent, pmu: Option<&Pmu>, term: &Term) -> Result<(), String> {
-        let positive = || Some(term.number()?).filter(|&n| n > 0).ok_or(format!("'{}' cannot be 0", term.key));
+        let positive =
+            || Some(term.number()?).filter(|&n| n > 0).ok_or(format!("'{}' cannot be 0", term.key));
         match (term.key.as_str(), pmu) {
             ("name", _) => {
-                event.name = term.value.clone().filter(|name| !name.is_empty()).ok_or("'name' needs a value")?;
+                event.name =
+                    term.value.clone().filter(|name| !name.is_empty()).ok_or("'name' needs a value")?;
                 event.has_own_name = true;
             }
             ("period", _) => Rate::Period(positive()?).apply(&mut event.attr),
             ("freq", _) => Rate::Frequency(positive()?).apply(&mut event.attr),
             (_, Some(pmu)) => pmu.encode(self.host, term, &mut event.attr)?,
             (key, None) => {
-                let unknown = || format!("the term '{key}' is not supported here; use name, period, freq or config");
+                let unknown =
+                    || format!("the term '{key}' is not supported here; use name, period, freq or config");
                 *config_word(&mut event.attr, key).ok_or_else(unknown)? = term.number()?;
             }
         }
@@ -253,7 +269,8 @@ impl PlannedEvent {
             (F::EXCLUSIVE, self.has_modifier("e")),
         ];
         self.attr.flags.extend(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag));
-        self.attr.precise_ip = if self.has_modifier("P") { 3 } else { self.modifiers.matches('p').count() as u8 };
+        self.attr.precise_ip =
+            if self.has_modifier("P") { 3 } else { self.modifiers.matches('p').count() as u8 };
         self.attr.sample_type.set(SampleType::READ, self.has_modifier("S"));
     }
 

@@ -36,7 +36,9 @@ impl Pmu {
     pub(crate) fn is_in_family(&self, name: &str) -> bool {
         let family = self.name.trim_end_matches(|character: char| character.is_ascii_digit());
         let family = family.trim_end_matches('_');
-        [self.name.as_str(), family].iter().any(|own| *own == name || own.strip_prefix("uncore_") == Some(name))
+        [self.name.as_str(), family]
+            .iter()
+            .any(|own| *own == name || own.strip_prefix("uncore_") == Some(name))
     }
 
     fn entries(&self, host: &dyn Host, folder: &str) -> Vec<String> {
@@ -67,9 +69,14 @@ impl Pmu {
         }
         let format = self.entry(host, "format", key).ok_or_else(|| {
             let own: String = self.entries(host, "format").iter().map(|name| format!("{name}, ")).collect();
-            format!("{} has no term or event '{key}'; its terms are {own}config, name, period, freq", self.name)
+            format!(
+                "{} has no term or event '{key}'; its terms are {own}config, name, period, freq",
+                self.name
+            )
         })?;
-        let parts = format.split_once(':').and_then(|(word, bits)| config_word(attr, word).zip(cpu_list::parse(bits)));
+        let parts = format
+            .split_once(':')
+            .and_then(|(word, bits)| config_word(attr, word).zip(cpu_list::parse(bits)));
         let (word, bits) = parts
             .filter(|(_, bits)| bits.iter().all(|&bit| bit < u64::BITS))
             .ok_or_else(|| format!("sysfs gives '{key}' the unknown format '{format}'"))?;

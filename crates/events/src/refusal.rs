@@ -52,16 +52,19 @@ fn forbidden(host: &Arc<dyn Host>, attr: &Attr, subject: &Subject) -> String {
     let samples_kernel = !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
         || attr.branch_sample_type.contains(ferf_abi::BranchSampleType::KERNEL);
     match subject {
-        _ if is_filtered => "a seccomp filter blocks perf_event_open, as containers do by default; start the \
+        _ if is_filtered => {
+            "a seccomp filter blocks perf_event_open, as containers do by default; start the \
                              container with --cap-add PERFMON, or a seccomp profile that allows the call"
-            .into(),
+                .into()
+        }
         Subject::Everything | Subject::Cgroup(_) if !is_privileged && paranoid > 0 => {
             needs("recording whole CPUs", 0)
         }
         _ if !is_privileged && paranoid > 2 && refusal_of_anything.is_some() => needs("any profiling", 2),
         _ if !is_privileged && paranoid > 1 && samples_kernel => needs("sampling the kernel", 1),
         Subject::Thread(tid)
-            if refusal_of_anything.is_none() && Handle::open(host, &harmless_attr(), subject, None, None).is_err() =>
+            if refusal_of_anything.is_none()
+                && Handle::open(host, &harmless_attr(), subject, None, None).is_err() =>
         {
             format!(
                 "thread {tid} belongs to another user, or forbids tracing; run ferf as that user, as root or \
@@ -101,7 +104,9 @@ fn unsupported(host: &Arc<dyn Host>, event: &PlannedEvent, refused: &Refused) ->
         "the PMU cannot sample it so precisely; use fewer p's, or :P for the most that it can"
     } else if has_branches && opens_if(|attr| attr.sample_type.remove(SampleType::BRANCH_STACK)) {
         "its PMU cannot record these branch stacks; leave out -b, -j and --call-graph lbr, or use another filter"
-    } else if attr.flags.contains(AttrFlags::USE_CLOCKID) && opens_if(|attr| attr.flags.remove(AttrFlags::USE_CLOCKID)) {
+    } else if attr.flags.contains(AttrFlags::USE_CLOCKID)
+        && opens_if(|attr| attr.flags.remove(AttrFlags::USE_CLOCKID))
+    {
         "it cannot use that clock; try -k monotonic or -k monotonic_raw"
     } else if attr.sample_period >> 63 != 0 {
         "the period must be below 2^63"

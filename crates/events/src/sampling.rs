@@ -99,7 +99,8 @@ impl Sampling {
 
     /// What all events share, so that their records can be told apart and put in order.
     fn apply_shared(&self, attr: &mut Attr) {
-        attr.sample_type |= SampleType::IP | SampleType::TID | SampleType::TIME | self.fields & SampleType::CPU;
+        attr.sample_type |=
+            SampleType::IP | SampleType::TID | SampleType::TIME | self.fields & SampleType::CPU;
         attr.read_format |= ReadFormat::ID | ReadFormat::LOST;
         attr.flags |= AttrFlags::SAMPLE_ID_ALL;
         attr.flags.set(AttrFlags::USE_CLOCKID, self.clock.is_some());

@@ -63,7 +63,8 @@ fn split(text: &str) -> Result<Vec<&str>, Error> {
             _ => {}
         }
     }
-    let unclosed = [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')].into_iter().find(|(is_open, _)| *is_open);
+    let unclosed =
+        [(in_quotes, '\''), (in_terms, '/'), (in_group, '}')].into_iter().find(|(is_open, _)| *is_open);
     if let Some((_, closer)) = unclosed {
         return Err(Error::new(text, format!("a closing {closer} is missing")));
     }
@@ -124,7 +125,9 @@ pub(crate) fn parse_terms(text: &str) -> Vec<Term> {
     let terms = text.split(is_separator).map(str::trim).filter(|term| !term.is_empty());
     terms
         .map(|term| match term.split_once('=') {
-            Some((key, value)) => Term { key: key.trim().into(), value: Some(value.trim().trim_matches('\'').into()) },
+            Some((key, value)) => {
+                Term { key: key.trim().into(), value: Some(value.trim().trim_matches('\'').into()) }
+            }
             None => Term { key: term.into(), value: None },
         })
         .collect()

@@ -113,7 +113,9 @@ impl Fake {
     /// Writes a record to an enabled event's ring. False if it was not written; no room counts as a loss.
     pub fn emit(&self, event: Descriptor, record: &[u8]) -> bool {
         let mut state = self.state();
-        let Some(event) = state.events.get_mut(&event.0).filter(|event| event.is_enabled) else { return false };
+        let Some(event) = state.events.get_mut(&event.0).filter(|event| event.is_enabled) else {
+            return false;
+        };
         let Some(mut ring) = event.ring.as_ref().and_then(|ring| ring.lock().ok()) else { return false };
         let size = ring.bytes.len();
         if (ring.head - ring.tail) as usize + record.len() >= size {
@@ -175,7 +177,8 @@ impl Host for Fake {
         let mut state = self.state();
         state.opened += 1;
         let (descriptor, id) = (Descriptor(state.opened), 1000 + state.opened as u64);
-        let (attr, subject, is_enabled) = (attr.clone(), subject.clone(), !attr.flags.contains(AttrFlags::DISABLED));
+        let (attr, subject, is_enabled) =
+            (attr.clone(), subject.clone(), !attr.flags.contains(AttrFlags::DISABLED));
         let event = Opened { attr, subject, cpu, leader, descriptor, id, is_enabled, ring: None, lost: 0 };
         let refusal = match event.subject {
             _ if state.descriptors.is_some_and(|(soft, _)| state.events.len() >= soft) => Some(Errno::MFILE),
@@ -237,7 +240,8 @@ impl Host for Fake {
     fn wait(&self, events: &[Descriptor], _: &Stop, timeout: Duration) -> Vec<bool> {
         std::thread::sleep(timeout.min(Duration::from_millis(1)));
         let state = self.state();
-        let has_ended = |event: &Opened| matches!(event.subject, Subject::Thread(tid) if state.exited.contains(&tid));
+        let has_ended =
+            |event: &Opened| matches!(event.subject, Subject::Thread(tid) if state.exited.contains(&tid));
         events.iter().map(|event| state.events.get(&event.0).is_none_or(has_ended)).collect()
     }
 

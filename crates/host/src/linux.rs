@@ -102,7 +102,8 @@ impl Host for Linux {
         };
         let (cpu, leader) = (cpu.map_or(-1, |cpu| cpu as i32), leader.map_or(-1, |leader| leader.0));
         // SAFETY: the attr is as long as it says, and writable, since the kernel may correct its size.
-        let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, bytes.as_mut_ptr(), pid, cpu, leader, flags) };
+        let fd =
+            unsafe { libc::syscall(libc::SYS_perf_event_open, bytes.as_mut_ptr(), pid, cpu, leader, flags) };
         checked(fd).map(|fd| Descriptor(fd as i32))
     }
 

@@ -1,0 +1,241 @@
+//! The flags of `record`, and what they ask of events and of a session.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use ferf_abi::{AttrFlags, BranchSampleType, SampleType};
+use ferf_capture::Target;
+use ferf_events::{CallGraph, Rate, Sampling};
+use ferf_host::{Host, machine};
+
+use super::values::{self, AttachedLevel, CallGraphMode, Cpus, Frequency, RingSize};
+
+/// Stack copies are cheap when they are unwound at once, and dear when they are stored.
+const UNWOUND_STACK_BYTES: u32 = 32 << 10;
+const KEPT_STACK_BYTES: u32 = 8 << 10;
+
+#[derive(clap::Args, Clone, Debug)]
+#[group(id = "record")]
+pub struct Args {
+    /// The command to run; with another target, it only sets how long to record
+    #[arg(trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+
+    /// Record these running processes
+    #[arg(short, long, value_delimiter = ',', value_parser = values::task_id, help_heading = "Target")]
+    #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu", "cgroup"])]
+    pid: Vec<i32>,
+    /// Record these running threads
+    #[arg(short, long, value_delimiter = ',', value_parser = values::task_id, help_heading = "Target")]
+    #[arg(conflicts_with_all = ["all_cpus", "cpu", "cgroup"])]
+    tid: Vec<i32>,
+    /// Record every CPU (the default without a command)
+    #[arg(short, long, help_heading = "Target")]
+    all_cpus: bool,
+    /// Record these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_parser = values::cpus, help_heading = "Target")]
+    cpu: Option<Cpus>,
+    /// Record one control group, or one for each event in turn
+    #[arg(short = 'G', long, value_delimiter = ',', value_name = "NAME", help_heading = "Target")]
+    cgroup: Vec<String>,
+    /// Use a ring for each thread, not each CPU; implies --no-inherit
+    #[arg(long, conflicts_with_all = ["all_cpus", "cpu", "cgroup"], help_heading = "Target")]
+    per_thread: bool,
+    /// Do not follow new threads and children
+    #[arg(short = 'i', long, help_heading = "Target")]
+    no_inherit: bool,
+
+    /// Events to sample: NAME, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS [default: cycles]
+    #[arg(short, long, help_heading = "Sampling")]
+    pub event: Vec<String>,
+    /// Samples a second, or "max" [default: 4000]
+    #[arg(short = 'F', long, value_parser = values::frequency, help_heading = "Sampling")]
+    freq: Option<Frequency>,
+    /// Take a sample once in this many events
+    #[arg(short, long, conflicts_with = "freq", help_heading = "Sampling")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
+    count: Option<u64>,
+    /// Wait this many milliseconds before sampling
+    #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true, help_heading = "Sampling")]
+    #[arg(value_parser = values::delay)]
+    delay: Option<Duration>,
+    /// Sample only user code
+    #[arg(long, conflicts_with = "all_kernel", help_heading = "Sampling")]
+    all_user: bool,
+    /// Sample only the kernel
+    #[arg(long, help_heading = "Sampling")]
+    all_kernel: bool,
+
+    /// Record call stacks, with or without frame pointers
+    #[arg(short = 'g', help_heading = "Contents")]
+    pub wants_stacks: bool,
+    /// Record call stacks by this method: dwarf[,BYTES], fp[,DEPTH] or lbr
+    #[arg(long, value_name = "METHOD", value_parser = values::call_graph, help_heading = "Contents")]
+    call_graph: Option<CallGraphMode>,
+    /// Store copies of the stack, as perf does, in place of unwinding them now
+    #[arg(long, help_heading = "Contents")]
+    pub keep_stacks: bool,
+    /// Record data addresses, and the mappings of data
+    #[arg(short, long, help_heading = "Contents")]
+    data: bool,
+    /// Record taken branches of any kind
+    #[arg(short, long, conflicts_with = "branch_filter", help_heading = "Contents")]
+    branch_any: bool,
+    /// Record these branches, such as any_call,u
+    #[arg(short = 'j', long, value_name = "FILTER", help_heading = "Contents")]
+    #[arg(value_parser = ferf_events::parse_branch_filter)]
+    branch_filter: Option<BranchSampleType>,
+    /// Record each sample's CPU
+    #[arg(long, help_heading = "Contents")]
+    sample_cpu: bool,
+    /// Record context switches
+    #[arg(long, help_heading = "Contents")]
+    switch_events: bool,
+    /// Record each sample's period, even with -c
+    #[arg(short = 'P', long, help_heading = "Contents")]
+    period: bool,
+    /// Record each sample's weight
+    #[arg(short = 'W', long, help_heading = "Contents")]
+    weight: bool,
+    /// Record each sample's time (always done)
+    #[arg(short = 'T', long = "timestamp", help_heading = "Contents")]
+    _timestamp: bool,
+    /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
+    #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "Contents")]
+    pub clockid: Option<i32>,
+    /// Record no build ids
+    #[arg(short = 'B', long, help_heading = "Contents")]
+    pub no_buildid: bool,
+
+    /// Write here; "-" is standard output [default: perf.data]
+    #[arg(short, long, value_name = "FILE", help_heading = "Output")]
+    pub output: Option<PathBuf>,
+    /// Compress with zstd, at a level from 1 to 22
+    #[arg(short = 'z', long, value_name = "LEVEL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "1", value_parser = clap::value_parser!(i32).range(0..=i64::from(values::HIGHEST_LEVEL)))]
+    #[arg(help_heading = "Output")]
+    compression_level: Option<i32>,
+    #[command(flatten)]
+    attached_level: AttachedLevel,
+    /// Write a directory, with a file and a thread for each CPU
+    #[arg(long, value_name = "cpu", num_args = 0..=1, require_equals = true, default_missing_value = "cpu")]
+    #[arg(value_parser = ["cpu"], hide_possible_values = true, help_heading = "Output")]
+    pub threads: Option<String>,
+    /// The size of each ring: pages, or a size such as 16M
+    #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "Output")]
+    mmap_pages: Option<RingSize>,
+    /// Write while the rings are being read (always done)
+    #[arg(long = "aio", value_name = "N", num_args = 0..=1, require_equals = true, help_heading = "Output")]
+    _aio: Option<Option<u32>>,
+    /// Copy no binaries to the build-id cache (none ever are)
+    #[arg(short = 'N', long = "no-buildid-cache", help_heading = "Output")]
+    _no_buildid_cache: bool,
+    /// Print nothing but errors
+    #[arg(short, long, help_heading = "Output")]
+    pub quiet: bool,
+}
+
+impl Args {
+    /// What to watch, unless it is the command.
+    pub fn other_target(&self) -> Option<Target> {
+        let watches_cpus = self.all_cpus || self.cpu.is_some() || !self.cgroup.is_empty();
+        if !self.pid.is_empty() {
+            Some(Target::Processes(self.pid.clone()))
+        } else if !self.tid.is_empty() {
+            Some(Target::Threads(self.tid.clone()))
+        } else {
+            let (cpus, cgroups) = (self.cpu.clone().map(|cpus| cpus.0), self.cgroup.clone());
+            (watches_cpus || self.command.is_empty()).then_some(Target::Cpus { cpus, cgroups })
+        }
+    }
+
+    /// Refuses flags that cannot all be honoured, given how many events were named.
+    pub fn check(&self, events: usize) -> anyhow::Result<()> {
+        let is_lbr = matches!(self.call_graph, Some(CallGraphMode::Lbr));
+        let copies_stacks = matches!(self.call_graph, None | Some(CallGraphMode::Dwarf(_)));
+        anyhow::ensure!(copies_stacks || !self.keep_stacks, "--keep-stacks needs -g or --call-graph dwarf");
+        anyhow::ensure!(
+            !is_lbr || self.branches().is_empty(),
+            "--call-graph lbr takes the branch record for itself; leave out -b and -j"
+        );
+        anyhow::ensure!(
+            !self.per_thread || !matches!(self.other_target(), Some(Target::Cpus { .. })),
+            "--per-thread needs a command, -p or -t"
+        );
+        anyhow::ensure!(
+            self.cgroup.len() <= events,
+            "-G names {} control groups, and each needs an event of its own; repeat -e",
+            self.cgroup.len()
+        );
+        Ok(())
+    }
+
+    fn branches(&self) -> BranchSampleType {
+        self.branch_filter.unwrap_or(only_if(self.branch_any, BranchSampleType::ANY))
+    }
+
+    pub fn compression(&self) -> Option<i32> {
+        self.attached_level.0.or(self.compression_level).filter(|&level| level != 0)
+    }
+
+    pub fn sampling(&self, host: &dyn Host) -> anyhow::Result<Sampling> {
+        let watches_cpus = matches!(self.other_target(), Some(Target::Cpus { .. }));
+        let rate = match (self.count, self.freq) {
+            (Some(count), _) => Rate::Period(count),
+            (_, Some(Frequency::Hertz(hertz))) => Rate::Frequency(hertz),
+            (_, Some(Frequency::Highest)) => {
+                let highest = machine::setting(host, "perf_event_max_sample_rate");
+                Rate::Frequency(highest.context("cannot read kernel.perf_event_max_sample_rate")? as u64)
+            }
+            _ => Rate::default(),
+        };
+        Ok(Sampling {
+            rate,
+            call_graph: self.stack_method()?,
+            fields: only_if(self.data, SampleType::ADDR | SampleType::DATA_SRC)
+                | only_if(self.sample_cpu || watches_cpus, SampleType::CPU)
+                | only_if(self.period, SampleType::PERIOD)
+                | only_if(self.weight, SampleType::WEIGHT_STRUCT),
+            branches: self.branches(),
+            excluded: only_if(self.all_user, AttrFlags::EXCLUDE_KERNEL)
+                | only_if(self.all_kernel, AttrFlags::EXCLUDE_USER),
+            clock: self.clockid,
+            sideband: only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
+                | only_if(!self.no_buildid, AttrFlags::BUILD_ID),
+            has_separate_sideband: watches_cpus || self.delay.is_some_and(|delay| !delay.is_zero()),
+        })
+    }
+
+    fn stack_method(&self) -> anyhow::Result<Option<CallGraph>> {
+        let implied = (self.wants_stacks || self.keep_stacks).then_some(CallGraphMode::Dwarf(None));
+        Ok(match self.call_graph.or(implied) {
+            None | Some(CallGraphMode::None) => None,
+            Some(CallGraphMode::FramePointers(depth)) => Some(CallGraph::FramePointers { depth }),
+            Some(CallGraphMode::Lbr) => Some(CallGraph::LastBranches),
+            Some(CallGraphMode::Dwarf(bytes)) => {
+                let [_, _, name] = machine::uname();
+                let arch = ferf_unwind::Arch::from_uname(&name)
+                    .with_context(|| format!("cannot unwind stacks on {name}; use --call-graph fp"))?;
+                let usual = if self.keep_stacks { KEPT_STACK_BYTES } else { UNWOUND_STACK_BYTES };
+                Some(CallGraph::StackCopy { registers: arch.sample_mask(), bytes: bytes.unwrap_or(usual) })
+            }
+        })
+    }
+
+    pub fn session_options(&self, host: &dyn Host) -> ferf_capture::Options {
+        ferf_capture::Options {
+            inherits: !self.no_inherit && self.tid.is_empty(),
+            is_per_thread: self.per_thread,
+            ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
+            queue_bytes: None,
+            delay: self.delay.unwrap_or_default(),
+            build_ids: (!self.no_buildid).then_some(super::build_ids::read),
+        }
+    }
+}
+
+fn only_if<T: Default>(is_wanted: bool, flags: T) -> T {
+    if is_wanted { flags } else { T::default() }
+}

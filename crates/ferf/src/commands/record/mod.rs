@@ -1,0 +1,187 @@
+//! `ferf record`: samples a command, running tasks or whole CPUs into a perf.data.
+
+mod args;
+mod build_ids;
+mod features;
+mod output;
+mod values;
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+pub use args::Args;
+use ferf_abi::{ByteOrder, Chunk, Description, Source, printable};
+use ferf_analysis::unwinding;
+use ferf_binaries::SearchOptions;
+use ferf_capture::{Session, Target, Totals};
+use ferf_events::Plan;
+use ferf_host::{Host, Linux, Stop, Workload, machine};
+use ferf_perfdata::{Output, Writer};
+use output::Recording;
+
+/// A finished recording.
+pub struct Recorded {
+    /// Where it is; `-` if it went to standard output.
+    pub path: PathBuf,
+    /// How the command ended; or the signal that stopped the recorder.
+    pub status: ExitStatus,
+    /// The number of samples in it.
+    pub samples: u64,
+    /// How many samples have a stack that reaches its root, if stacks were unwound.
+    pub whole_stacks: Option<u64>,
+    /// The size of the recording.
+    pub bytes: u64,
+}
+
+impl Recorded {
+    /// The command's exit code. If a signal ended it, this process dies of the same one.
+    pub fn pass_on_status(&self) -> ExitCode {
+        let code =
+            self.status.signal().inspect(|&signal| ferf_host::die_of(signal)).map(|signal| 128 + signal);
+        ExitCode::from(code.or(self.status.code()).unwrap_or(1) as u8)
+    }
+
+    fn summary(&self) -> String {
+        let (megabytes, samples) = (self.bytes as f64 / f64::from(1 << 20), self.samples);
+        let whole =
+            self.whole_stacks.filter(|_| samples > 0).map(|whole| 100.0 * whole as f64 / samples as f64);
+        let whole = whole.map_or(String::new(), |share| format!(", {share:.1}% with whole stacks"));
+        let path = printable(self.path.as_os_str().as_bytes());
+        format!("[ ferf record: Captured and wrote {megabytes:.3} MB {path} ({samples} samples{whole}) ]")
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let recorded = record(args, "perf.data".as_ref())?;
+    say(args, &recorded.summary());
+    Ok(recorded.pass_on_status())
+}
+
+fn say(args: &Args, line: &str) {
+    if !args.quiet {
+        let _ = writeln!(io::stderr(), "{line}");
+    }
+}
+
+/// Records until the command or the attached tasks end, or a signal comes. Prints only warnings.
+pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
+    let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
+    let path = args.output.as_deref().unwrap_or(default_output);
+    let plan = plan(&*host, args)?;
+    let output = output::choose(path, args.threads.is_some())?;
+
+    let stop = Stop::new()?;
+    let mut workload = prepare_command(args, output, &stop)?;
+    stop.catch_signals()?;
+    let target = args.other_target().or(workload.as_ref().map(|workload| Target::Command(workload.pid())));
+    let target = target.context("there is nothing to record; give a command")?;
+    let mut session =
+        Session::open(host.clone(), plan, &target, &args.session_options(&*host), stop.clone())?;
+    session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
+    let features = features::describe(&*host, args.clockid);
+
+    // The output is made only once the command runs, so that a mistyped one costs no earlier recording.
+    session.start()?;
+    if let Some(workload) = &mut workload {
+        workload.start().map_err(|error| exec_error(args, &error))?;
+    }
+    let cannot_write = || format!("cannot write {}", path.display());
+    let events = &session.description().events;
+    let unwinds = !args.keep_stacks && events.iter().any(|event| event.attr.has_stack_copy());
+    let events = if unwinds { unwinding::stored_events(events) } else { events.to_vec() };
+    let writer = Writer::create(output, ByteOrder::NATIVE, &events, features, args.compression());
+    let files = if args.threads.is_some() { machine::online_cpus(&*host).len() } else { 0 };
+    let mut recording =
+        Recording::new(writer.with_context(cannot_write)?, files).with_context(cannot_write)?;
+    let copied = copy(&mut session, &mut recording, unwinds, &stop);
+    let totals = session.totals();
+    let finished = recording.finish(totals.sample_times);
+    let (whole_stacks, main_size) =
+        (copied.with_context(cannot_write)?, finished.with_context(cannot_write)?);
+
+    stop.release_signals();
+    let status = workload.map(Workload::finish).transpose()?.flatten();
+    warn_of_losses(args, &totals);
+    Ok(Recorded {
+        path: path.into(),
+        status: stop.signal().map(ExitStatus::from_raw).or(status).unwrap_or_default(),
+        samples: totals.samples,
+        whole_stacks,
+        bytes: if files > 0 { folder_size(path) } else { main_size },
+    })
+}
+
+fn warn_of_losses(args: &Args, totals: &Totals) {
+    let lost = totals.lost();
+    if lost > 0 {
+        let share = 100.0 * lost as f64 / (lost + totals.samples) as f64;
+        say(
+            args,
+            &format!("ferf: lost {lost} samples ({share:.1}%); lower -F, or enlarge the rings with -m"),
+        );
+    }
+}
+
+fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
+    let specs = args.event.iter().map(|text| ferf_events::parse(text)).collect::<Result<Vec<_>, _>>()?;
+    let mut plan = Plan::resolve(host, &specs.concat())?;
+    args.check(plan.events().map(|event| event.origin + 1).max().unwrap_or(0))?;
+    args.sampling(host)?.apply(&mut plan);
+    Ok(plan)
+}
+
+fn prepare_command(args: &Args, output: Output<'_>, stop: &Stop) -> anyhow::Result<Option<Workload>> {
+    let Some((program, arguments)) = args.command.split_first() else { return Ok(None) };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if matches!(output, Output::Stdout) {
+        command.stdout(io::stderr());
+    }
+    Ok(Some(Workload::prepare(command, stop.clone()).context("cannot start a process")?))
+}
+
+fn exec_error(args: &Args, error: &io::Error) -> anyhow::Error {
+    let program = &args.command[0];
+    let remedy = match error.kind() {
+        io::ErrorKind::NotFound if !Path::new(program).exists() => "; check its name, and PATH",
+        io::ErrorKind::NotFound if !program.as_bytes().contains(&b'/') => {
+            "; put ./ before a program in this folder"
+        }
+        io::ErrorKind::NotFound => "; it exists, so its interpreter is what is missing",
+        io::ErrorKind::PermissionDenied => "; it must be a file with execute permission",
+        _ => "",
+    };
+    anyhow!("cannot run {}: {error}{remedy}", printable(program.as_bytes()))
+}
+
+/// Moves the session's records to the recording. Returns the number of whole stacks, if it unwinds.
+fn copy(
+    session: &mut Session,
+    recording: &mut Recording,
+    unwinds: bool,
+    stop: &Stop,
+) -> anyhow::Result<Option<u64>> {
+    let mut write = |records: &[u8]| recording.write(records).inspect_err(|_| stop.raise());
+    if !unwinds {
+        let mut chunk = Chunk::default();
+        while session.fill(&mut chunk)? {
+            write(chunk.bytes())?;
+        }
+        return Ok(None);
+    }
+    let Description { hostname, os_release, .. } = session.description().clone();
+    let search =
+        SearchOptions { recorded_hostname: hostname, recorded_release: os_release, ..Default::default() };
+    let summary = unwinding::run(session, &ferf_analysis::Options { search, ..Default::default() }, write)?;
+    summary.damage.map_or(Ok(Some(summary.whole_stacks)), |damage| Err(damage.into()))
+}
+
+fn folder_size(path: &Path) -> u64 {
+    let entries = path.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
+}

@@ -1,0 +1,151 @@
+//! The values of `record`'s flags, as perf spells them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use ferf_abi::Record;
+use ferf_host::cpu_list;
+
+const LARGEST_RING: usize = 1 << 30;
+pub const HIGHEST_LEVEL: i32 = 22;
+const DIGITS: [&str; 10] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
+
+/// The level in `-z3`. An optional value needs an `=` in clap, which therefore sees each digit as a flag.
+#[derive(Clone, Debug)]
+pub struct AttachedLevel(pub Option<i32>);
+
+impl clap::Args for AttachedLevel {
+    fn augment_args(command: Command) -> Command {
+        command.args(DIGITS.map(|digit| {
+            let flag = Arg::new(digit).short(digit.chars().next()).hide(true).requires("compression_level");
+            flag.action(ArgAction::Append).num_args(0).default_missing_value(digit)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for AttachedLevel {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let places = |digit| matches.indices_of(digit).into_iter().flatten().map(move |place| (place, digit));
+        let digits: BTreeMap<_, _> = DIGITS.into_iter().flat_map(places).collect();
+        match digits.into_values().collect::<String>() {
+            text if text.is_empty() => Ok(Self(None)),
+            text => {
+                (text.parse().ok().filter(|&level| level <= HIGHEST_LEVEL).map(|level| Self(Some(level))))
+                    .ok_or_else(|| {
+                        clap::Error::raw(ErrorKind::InvalidValue, format!("-z is at most {HIGHEST_LEVEL}"))
+                    })
+            }
+        }
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|level| *self = level)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Cpus(pub Vec<u32>);
+
+pub fn cpus(text: &str) -> Result<Cpus, &'static str> {
+    cpu_list::parse(text).filter(|cpus| !cpus.is_empty()).map(Cpus).ok_or("give CPUs as in 0,2-3")
+}
+
+pub fn task_id(text: &str) -> Result<i32, &'static str> {
+    text.trim().parse().ok().filter(|&id| id > 0).ok_or("give the number of a process or a thread")
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Frequency {
+    Hertz(u64),
+    Highest,
+}
+
+pub fn frequency(text: &str) -> Result<Frequency, &'static str> {
+    if text.eq_ignore_ascii_case("max") {
+        return Ok(Frequency::Highest);
+    }
+    text.parse().ok().filter(|&hertz| hertz > 0).map(Frequency::Hertz).ok_or("give a number above 0, or max")
+}
+
+pub fn delay(text: &str) -> Result<Duration, &'static str> {
+    let milliseconds: u32 = text.parse().map_err(|_| "give milliseconds; -1 and ranges are not supported")?;
+    Ok(Duration::from_millis(milliseconds.into()))
+}
+
+pub fn clock(text: &str) -> Result<i32, &'static str> {
+    let name = text.to_ascii_lowercase();
+    Ok(match name.strip_prefix("clock_").unwrap_or(&name) {
+        "realtime" | "real" | "0" => 0,
+        "monotonic" | "mono" | "1" => 1,
+        "monotonic_raw" | "raw" | "4" => 4,
+        "boottime" | "boot" | "7" => 7,
+        "tai" | "11" => 11,
+        _ => return Err("use monotonic, monotonic_raw, realtime, boottime or tai"),
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum CallGraphMode {
+    None,
+    FramePointers(u16),
+    Dwarf(Option<u32>),
+    Lbr,
+}
+
+pub fn call_graph(text: &str) -> Result<CallGraphMode, String> {
+    Ok(match text.split_once(',').map_or((text, None), |(method, size)| (method, Some(size))) {
+        ("no" | "none", None) => CallGraphMode::None,
+        ("lbr", None) => CallGraphMode::Lbr,
+        ("fp", None) => CallGraphMode::FramePointers(0),
+        ("fp", Some(depth)) => CallGraphMode::FramePointers(
+            depth.parse().map_err(|_| "fp takes only a depth, in frames; defer is not supported")?,
+        ),
+        ("dwarf", None) => CallGraphMode::Dwarf(None),
+        ("dwarf", Some(bytes)) => {
+            let bytes = bytes.parse().ok().filter(|bytes| (1..=Record::MAX_SIZE as u32).contains(bytes));
+            let bytes =
+                bytes.ok_or(format!("the kernel copies from 1 to {} bytes of stack", Record::MAX_SIZE))?;
+            CallGraphMode::Dwarf(Some(bytes.next_multiple_of(8)))
+        }
+        _ => return Err("use dwarf[,BYTES], fp[,DEPTH] or lbr".into()),
+    })
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum RingSize {
+    Pages(usize),
+    Bytes(usize),
+}
+
+impl RingSize {
+    pub fn bytes(self, page: usize) -> usize {
+        match self {
+            Self::Pages(pages) => pages.saturating_mul(page).min(LARGEST_RING),
+            Self::Bytes(bytes) => bytes,
+        }
+    }
+}
+
+pub fn ring_size(text: &str) -> Result<RingSize, &'static str> {
+    if text.contains(',') {
+        return Err("AUX areas, sized after the comma, are not supported");
+    }
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let number = digits.parse::<usize>().ok().filter(|&number| number > 0);
+    let bytes = |unit: usize| number?.checked_mul(unit).filter(|&bytes| bytes <= LARGEST_RING);
+    let size = match text[digits.len()..].to_ascii_uppercase().as_str() {
+        "" => bytes(4 << 10).and(number).map(RingSize::Pages),
+        "B" => bytes(1).map(RingSize::Bytes),
+        "K" => bytes(1 << 10).map(RingSize::Bytes),
+        "M" => bytes(1 << 20).map(RingSize::Bytes),
+        "G" => bytes(1 << 30).map(RingSize::Bytes),
+        _ => None,
+    };
+    size.ok_or("give a number of pages, or a size such as 512K or 16M, up to 1G")
+}
