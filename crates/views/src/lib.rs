@@ -1,1 +1,3 @@
 //! Text, JSON and flame graph output.
+
+pub mod raw;

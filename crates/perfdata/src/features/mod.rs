@@ -142,8 +142,8 @@ features! {
     30 HYBRID_TOPOLOGY hybrid_nodes: Vec<HybridNode>,
     /// The capabilities of the other PMUs.
     31 PMU_CAPS pmu_capabilities: Vec<PmuCapabilities>,
-    /// The scheduler's domains, undecoded.
-    32 CPU_DOMAIN_INFO scheduler_domains: Vec<u8>,
+    /// The scheduler's domains.
+    32 CPU_DOMAIN_INFO scheduler_domains: SchedulerDomains,
     /// The architecture.
     33 E_MACHINE elf_machine: ElfMachine,
     /// Bytes in a cache line.

@@ -153,6 +153,57 @@ impl Payload for CpuTopology {
     }
 }
 
+/// One level of the scheduler's grouping of CPUs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SchedulerDomain {
+    /// Its number, from the innermost.
+    pub level: u32,
+    /// Present from version 17 of `/proc/schedstat`.
+    pub name: Option<String>,
+    /// Its CPUs, as a hex mask.
+    pub cpu_mask: String,
+    /// The same, as a list.
+    pub cpus: String,
+}
+
+/// What `/proc/schedstat` says of the scheduler's domains.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct SchedulerDomains {
+    /// That file's version.
+    pub version: u32,
+    /// The most domains that a CPU has.
+    pub most_levels: u32,
+    /// Each CPU, and the domains that it is in.
+    pub cpus: Vec<(u32, Vec<SchedulerDomain>)>,
+}
+
+impl Wire for SchedulerDomains {
+    fn read(r: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let (version, most_levels, mut cpus) = (r.u32()?, r.u32()?, Vec::new());
+        while r.rest().len() >= 8 {
+            let (cpu, count) = (r.u32()?, r.u32()?);
+            let domain = |_| {
+                let (level, name) = (r.u32()?, (version >= 17).then(|| Wire::read(r)).transpose()?);
+                Ok(SchedulerDomain { level, name, cpu_mask: Wire::read(r)?, cpus: Wire::read(r)? })
+            };
+            cpus.push((cpu, (0..count).map(domain).collect::<Result<_, _>>()?));
+        }
+        Ok(Self { version, most_levels, cpus })
+    }
+
+    fn write(&self, w: &mut Writer<'_>) {
+        w.u32(self.version).u32(self.most_levels);
+        for (cpu, domains) in &self.cpus {
+            w.u32(*cpu).u32(domains.len() as u32);
+            for domain in domains {
+                write_items(domain.name.as_slice(), w.u32(domain.level));
+                domain.cpu_mask.write(w);
+                domain.cpus.write(w);
+            }
+        }
+    }
+}
+
 /// A section that is kept as it is.
 impl Payload for Vec<u8> {
     fn decode(r: &mut Reader<'_>, _: &Features) -> Result<Self, Malformed> {

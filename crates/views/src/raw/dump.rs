@@ -1,0 +1,186 @@
+//! Each record in hex and decoded, as `-D` prints it.
+
+use std::io;
+
+use ferf_abi::{
+    Attr, AttrFlags, Counters, Damage, Description, Malformed, ReadFormat, Record, RecordType, SampleId,
+    SampleType, Sideband, Source, misc,
+};
+use ferf_perfdata::{Feature, Form, Header, Reader};
+
+use super::attr::Names;
+use super::notation::{Hex, hex_digits, record_name};
+use super::stats::Stats;
+use super::{for_each_chunk, header, sample, sideband, tool_records};
+
+/// Text is handed on in pieces of about this size.
+const FLUSH_SIZE: usize = 64 << 10;
+
+/// What the dump of any record needs to know about its recording.
+pub struct Dump {
+    pub(super) description: Description,
+    pub(super) header: Header,
+    names: Names,
+    path: String,
+    /// The fields that any event records.
+    fields: SampleType,
+}
+
+impl Dump {
+    /// `path` is shown with each record's offset.
+    pub fn new(reader: &Reader, path: &str) -> Self {
+        let (description, header) = (reader.description().clone(), reader.header().clone());
+        Self {
+            names: Names::new(&header.features),
+            path: if header.form == Form::Pipe { "pipe" } else { path }.into(),
+            fields: description.events.iter().map(|event| event.attr.sample_type).collect(),
+            description,
+            header,
+        }
+    }
+}
+
+/// Dumps every record in the order of the file; then, if asked, their counts.
+///
+/// Returns the damage at which the records ended, if any.
+pub fn write_dump(
+    out: &mut dyn io::Write,
+    reader: &mut Reader,
+    path: &str,
+    with_stats: bool,
+) -> io::Result<Option<Damage>> {
+    reader.show_compressed_records();
+    let (dump, mut stats) = (Dump::new(reader, path), Stats::new(reader));
+    let (mut text, mut compressed_at) = (Vec::new(), None);
+    let damage = for_each_chunk(reader, |description, chunk| {
+        let is_inflated = compressed_at == Some(chunk.offset);
+        for (position, record) in chunk.records(description.order) {
+            stats.add(&description.events, &record);
+            if matches!(record.kind, RecordType::COMPRESSED | RecordType::COMPRESSED2) {
+                compressed_at = Some(chunk.offset);
+                continue;
+            }
+            let offset = if is_inflated { chunk.offset } else { chunk.offset + position as u64 };
+            write_record_dump(&mut text, &dump, offset, &record);
+            if text.len() >= FLUSH_SIZE {
+                out.write_all(&text)?;
+                text.clear();
+            }
+        }
+        out.write_all(&text).map(|()| text.clear())
+    })?;
+    if with_stats {
+        stats.write(out, reader)?;
+    }
+    Ok(damage)
+}
+
+/// Appends one record: its place, its bytes, and its fields.
+pub fn write_record_dump(out: &mut Vec<u8>, dump: &Dump, offset: u64, record: &Record<'_>) {
+    let (offset, size) = (Hex(offset), record.bytes.len());
+    put!(out, "\n{offset}@{} [{size:#x}]: event: {}\n", dump.path, record.kind.0);
+    put!(out, ".\n. ... raw event: size {size} bytes\n");
+    write_hex(out, record.bytes);
+    out.push(b'\n');
+
+    let events = &dump.description.events;
+    let title = |out: &mut Vec<u8>, cpu_and_time: Option<(i32, u64)>| {
+        write_cpu_and_time(out, dump.fields, cpu_and_time);
+        put!(out, "{offset} [{size:#x}]: PERF_RECORD_{}", record_name(record.kind));
+    };
+    let has_trailers =
+        events.first().is_some_and(|event| event.attr.flags.contains(AttrFlags::SAMPLE_ID_ALL));
+    let written = if record.kind == RecordType::SAMPLE {
+        let sample = events.sample(record);
+        title(out, sample.as_ref().ok().map(|(_, sample)| (sample.cpu, sample.time)));
+        sample.map(|(index, sample)| sample::write_sample(out, dump, record, &events[index].attr, &sample))
+    } else if record.kind.is_kernel() {
+        let trailer = events.sample_id(record);
+        title(out, trailer.ok().filter(|_| has_trailers).map(|(_, id)| (id.cpu, id.time)));
+        write_kernel_details(out, dump, record, trailer)
+    } else {
+        title(out, has_trailers.then_some((0, 0)));
+        write_tool_details(out, dump, record)
+    };
+    sideband::end_line(out, written);
+}
+
+fn write_cpu_and_time(out: &mut Vec<u8>, fields: SampleType, cpu_and_time: Option<(i32, u64)>) {
+    let Some((cpu, time)) = cpu_and_time else { return put!(out, "-1 -1 ") };
+    if fields.contains(SampleType::CPU) {
+        put!(out, "{} ", cpu as u32);
+    }
+    if fields.contains(SampleType::TIME) {
+        put!(out, "{time} ");
+    }
+}
+
+fn write_hex(out: &mut Vec<u8>, bytes: &[u8]) {
+    const BLANK: [u8; 76] = *b".  0000:                                                                   \n";
+    out.reserve(bytes.len().div_ceil(16) * BLANK.len());
+    for (index, row) in bytes.chunks(16).enumerate() {
+        let mut line = BLANK;
+        line[3..7].copy_from_slice((index as u16 * 16).to_be_bytes().map(hex_digits).as_flattened());
+        for (column, &byte) in row.iter().enumerate() {
+            line[10 + 3 * column..][..2].copy_from_slice(&hex_digits(byte));
+            line[59 + column] = if (b' '..=b'~').contains(&byte) { byte } else { b'.' };
+        }
+        out.extend_from_slice(&line);
+    }
+}
+
+/// A few records have more to say here than in `script`.
+fn write_kernel_details(
+    out: &mut Vec<u8>,
+    dump: &Dump,
+    record: &Record<'_>,
+    trailer: Result<(usize, SampleId), Malformed>,
+) -> Result<(), Malformed> {
+    match Sideband::parse(record)? {
+        Some(Sideband::Lost { id, lost }) => put!(out, ": id:{id}: lost:{lost}"),
+        Some(Sideband::LostSamples { lost }) => {
+            let origin = if record.misc & misc::LOST_SAMPLES_BPF != 0 { " (BPF)" } else { "" };
+            put!(out, ": id:{}: lost samples :{lost}{origin}", trailer?.1.id);
+        }
+        Some(Sideband::Throttle { .. }) => put!(out, ": unhandled!"),
+        Some(Sideband::CallchainDeferred { cookie, callchain }) => {
+            let (_, id) = trailer?;
+            put!(out, "(IP, {:#x}): {}/{}: {}\n", record.misc, id.pid, id.tid, Hex(cookie));
+            sample::write_chain(out, callchain);
+        }
+        None if record.kind == RecordType::READ => {
+            let (event, mut r) = (&dump.description.events[trailer?.0], record.body());
+            let (pid, tid, format) = (r.i32()?, r.i32()?, event.attr.read_format);
+            let counters = Counters::parse(&mut r, format)?;
+            let first = counters.iter().next().unwrap_or_default();
+            put!(out, ": {pid} {tid} {} {}\n", event.name, first.value);
+            let extras = [
+                ("time enabled", counters.time_enabled()),
+                ("time running", counters.time_running()),
+                ("id", format.contains(ReadFormat::ID).then_some(first.id)),
+                ("lost", format.contains(ReadFormat::LOST).then_some(first.lost)),
+            ];
+            for (name, value) in extras {
+                value.inspect(|value| put!(out, "... {name:12} : {value}\n"));
+            }
+        }
+        _ => sideband::write_details(out, record)?,
+    }
+    Ok(())
+}
+
+fn write_tool_details(out: &mut Vec<u8>, dump: &Dump, record: &Record<'_>) -> Result<(), Malformed> {
+    let mut body = record.body();
+    match record.kind {
+        RecordType::HEADER_ATTR => dump.names.write_attr(out, &Attr::parse(body.rest(), record.order)?),
+        RecordType::HEADER_FEATURE => {
+            let feature = Feature(body.u64()? as u32);
+            if !body.rest().is_empty() {
+                put!(out, ", ");
+                header::write_feature(out, feature, &dump.header, &dump.description.events, &dump.names);
+            }
+        }
+        _ => tool_records::write_details(out, record)?,
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! A recording as it is stored: its header, its events and its records, in perf's words.
+//!
+//! Nothing here orders records, follows processes or opens the files that a recording names.
+
+/// Appends formatted text to a `Vec<u8>`, which cannot fail.
+macro_rules! put {
+    ($out:expr, $($format:tt)*) => {{
+        let _ = std::io::Write::write_fmt(&mut *$out, format_args!($($format)*));
+    }};
+}
+
+mod attr;
+mod bpf;
+mod build_ids;
+mod data_source;
+mod dump;
+mod events;
+mod header;
+mod notation;
+mod sample;
+mod sideband;
+mod stats;
+mod tool_records;
+mod topology;
+
+use ferf_abi::{Chunk, Damage, Source};
+
+pub use build_ids::write_build_ids;
+pub use data_source::write_data_source;
+pub use dump::{Dump, write_dump, write_record_dump};
+pub use events::{EventDetail, write_events};
+pub use header::write_header;
+pub use notation::HexBytes;
+pub use sideband::write_sideband;
+pub use stats::write_stats;
+
+/// Visits every chunk that can be read, and returns the damage that ended them, if any.
+fn for_each_chunk(
+    reader: &mut ferf_perfdata::Reader,
+    mut visit: impl FnMut(&ferf_abi::Description, &Chunk) -> std::io::Result<()>,
+) -> std::io::Result<Option<Damage>> {
+    let mut chunk = Chunk::default();
+    loop {
+        match reader.fill(&mut chunk) {
+            Ok(true) => visit(reader.description(), &chunk)?,
+            end => return Ok(end.err()),
+        }
+    }
+}
