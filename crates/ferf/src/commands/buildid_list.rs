@@ -20,7 +20,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let out = &mut io::stdout().lock();
     let single = if args.kernel {
-        Some(ferf_binaries::kernel_build_id().context("the running kernel gives no build id in /sys/kernel/notes")?)
+        Some(
+            ferf_binaries::kernel_build_id()
+                .context("the running kernel gives no build id in /sys/kernel/notes")?,
+        )
     } else {
         ferf_binaries::read_build_id(args.input.path())
     };

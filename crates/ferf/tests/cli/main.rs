@@ -1,5 +1,8 @@
 //! Tests of the `ferf` binary, beside both perfs.
 
+mod container;
+mod raw;
+
 use std::process::Command;
 
 /// The binary under test.

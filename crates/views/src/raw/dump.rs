@@ -77,6 +77,8 @@ pub fn write_dump(
 
 /// Appends one record: its place, its bytes, and its fields.
 pub fn write_record_dump(out: &mut Vec<u8>, dump: &Dump, offset: u64, record: &Record<'_>) {
+    // perf counts from the end of a pipe's 16-byte header.
+    let offset = if dump.header.form == Form::Pipe { offset.saturating_sub(16) } else { offset };
     let (offset, size) = (Hex(offset), record.bytes.len());
     put!(out, "\n{offset}@{} [{size:#x}]: event: {}\n", dump.path, record.kind.0);
     put!(out, ".\n. ... raw event: size {size} bytes\n");
