@@ -26,7 +26,11 @@ pub(crate) fn best<'a, T: Copy>(
     name: impl Fn(T) -> Cow<'a, str>,
 ) -> Option<T> {
     let top = aliases.clone().map(&standing).max()?;
-    aliases.filter(|&alias| standing(alias) == top).min_by_key(|&alias| {
+    let mut equals = aliases.filter(|&alias| standing(alias) == top);
+    if equals.clone().nth(1).is_none() {
+        return equals.next();
+    }
+    equals.min_by_key(|&alias| {
         let name = name(alias);
         // Older kernels define each `sys_x` a second time as `SyS_x`.
         let is_wrapper = name.starts_with("SyS") || name.starts_with("compat_SyS");

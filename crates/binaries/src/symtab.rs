@@ -154,6 +154,12 @@ impl SymbolTable {
         if group.len() == 1 {
             return group.start;
         }
+        // Most groups are one symbol that is in both tables, and need no demangling.
+        let mut names =
+            group.clone().map(|index| (self.entries[index].size, self.raw(index).map(|(_, name)| name)));
+        if group.len() == 2 && names.next() == names.next() {
+            return group.start;
+        }
         let winners = || self.winners.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(&winner) = winners().get(&group.start) {
             return winner;
