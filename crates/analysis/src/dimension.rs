@@ -18,8 +18,6 @@ pub enum Dimension {
     Cpu,
     /// The time, rounded down to a multiple of this many nanoseconds.
     Time(u64),
-    /// The sample's period.
-    Period,
     /// One of the sample's three weights.
     Weight(usize),
     /// The address of the data that was accessed.
@@ -51,7 +49,6 @@ impl Dimension {
             Self::Process => sample.pid as u64,
             Self::Cpu => sample.cpu as u64,
             Self::Time(quantum) => sample.time - sample.time.checked_rem(quantum).unwrap_or(0),
-            Self::Period => sample.period,
             Self::Weight(which) => sample.weights(&context.event.attr)[which],
             Self::DataAddress => sample.addr,
             Self::Cgroup => sample.cgroup,

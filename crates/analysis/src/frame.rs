@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use ferf_abi::CpuMode;
-use ferf_binaries::{SourceFrame, Symbol};
+use ferf_abi::{CpuMode, printable};
+use ferf_binaries::{Binary, SourceFrame, Symbol};
 
 use crate::intern::Interner;
 use crate::{Object, Unnamed};
@@ -25,6 +25,15 @@ struct FrameKey {
     object: Option<u32>,
     mode: CpuMode,
     is_return: bool,
+}
+
+/// A place in the source.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Line {
+    /// A printable path, and a line in that file.
+    Known(Arc<str>, u32),
+    /// There is no line for this offset in the function, or for this link address if there is no function.
+    Unknown(u64),
 }
 
 /// A place in the code.
@@ -57,20 +66,22 @@ impl Frame {
         self.object.as_ref().map_or_else(Arc::default, |object| object.symbol_name(symbol))
     }
 
-    /// The names of the functions inlined at the frame, innermost first.
+    /// The printable names of the functions inlined at the frame, innermost first.
     pub fn inlines(&self) -> Vec<Arc<str>> {
-        self.object
-            .as_ref()
-            .and_then(|object| object.binary())
-            .map_or_else(Vec::new, |binary| binary.inlines(self.code_offset()))
+        let mut names = self.binary().map_or_else(Vec::new, |binary| binary.inlines(self.code_offset()));
+        names.iter_mut().for_each(make_printable);
+        names
     }
 
-    /// The source lines reached by the inlined functions, innermost first, and then by the one that holds them.
-    pub fn source(&self) -> Vec<SourceFrame> {
-        self.object
-            .as_ref()
-            .and_then(|object| object.binary())
-            .map_or_else(Vec::new, |binary| binary.source(self.code_offset()))
+    /// The inlined functions, innermost first, and then the one that holds them: each one's printable name,
+    /// and the line that it has reached. Empty without debug information.
+    pub fn source(&self) -> Vec<(Arc<str>, Option<Line>)> {
+        let levels = self.binary().map_or_else(Vec::new, |binary| binary.source(self.code_offset()));
+        let printable_level = |SourceFrame { mut function, mut file, line }| {
+            function.iter_mut().chain(&mut file).for_each(make_printable);
+            (function.unwrap_or_else(|| "??".into()), file.zip(line).map(|(file, line)| Line::Known(file, line)))
+        };
+        levels.into_iter().map(printable_level).collect()
     }
 
     /// The full and the short name of the binary that holds the frame, whose [`Self::symbol`] is given.
@@ -88,8 +99,18 @@ impl Frame {
         self.object.is_none() && self.offset == GAP
     }
 
+    fn binary(&self) -> Option<&Arc<Binary>> {
+        self.object.as_ref()?.binary()
+    }
+
     fn code_offset(&self) -> u64 {
         self.offset.saturating_sub(self.is_return.into())
+    }
+}
+
+fn make_printable(text: &mut Arc<str>) {
+    if let Cow::Owned(escaped) = printable(text.as_bytes()) {
+        *text = escaped.into();
     }
 }
 

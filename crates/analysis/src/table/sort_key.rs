@@ -15,6 +15,8 @@ pub enum CodeKey {
     Dso,
     /// Its function.
     Symbol,
+    /// Its function, and the offset in that.
+    Offset,
     /// Its source line.
     Line,
     /// Its source file.
@@ -33,6 +35,11 @@ pub enum SortKey {
 }
 
 impl SortKey {
+    /// Whether frames must be named with their offsets.
+    pub fn needs_offsets(self) -> bool {
+        matches!(self, Self::Code(CodeKey::Offset) | Self::Target(CodeKey::Offset))
+    }
+
     /// Whether frames must be named with their lines.
     pub fn needs_lines(self) -> bool {
         matches!(self, Self::Code(key) | Self::Target(key) if matches!(key, CodeKey::Line | CodeKey::File))
@@ -50,6 +57,8 @@ pub enum Value {
     Task(i32, Arc<str>),
     /// A function, by its number in the [`Names`].
     Function(u32),
+    /// A function, and an offset in it.
+    Offset(u32, u64),
     /// A source line. One that is unknown comes with its function, and a known one stands alone.
     Line(Line, Option<u32>),
     /// The recording or the binary does not say.
@@ -81,6 +90,7 @@ impl Value {
         match (key, &location.line) {
             (CodeKey::Dso, _) if &**dso != "[unknown]" => Self::Text(dso.clone()),
             (CodeKey::Symbol, _) => Self::Function(location.function),
+            (CodeKey::Offset, _) => Self::Offset(location.function, location.offset),
             (CodeKey::Line, Some(line @ Line::Known(..))) => Self::Line(line.clone(), None),
             (CodeKey::Line, Some(line)) => Self::Line(line.clone(), Some(location.function)),
             (CodeKey::File, Some(Line::Known(file, _))) => Self::Text(file.clone()),
@@ -103,6 +113,7 @@ impl Value {
             (Self::Number(a), Self::Number(b)) => a.cmp(b),
             (Self::Task(a, _), Self::Task(b, _)) => a.cmp(b),
             (Self::Function(a), Self::Function(b)) => function(*a).cmp(&function(*b)),
+            (Self::Offset(a, in_a), Self::Offset(b, in_b)) => (function(*a), in_a).cmp(&(function(*b), in_b)),
             (Self::Line(a, in_a), Self::Line(b, in_b)) => {
                 (in_a.map(function), line(a)).cmp(&(in_b.map(function), line(b)))
             }

@@ -1,0 +1,90 @@
+//! Numbers and padding, appended without `fmt`, which would be most of the time that `script` takes.
+
+const SPACES: [u8; 32] = [b' '; 32];
+
+#[inline]
+pub fn pad(out: &mut Vec<u8>, count: usize) {
+    if count <= SPACES.len() {
+        // A copy of fixed size is one instruction, where one of varying size is a call.
+        let len = out.len() + count;
+        out.extend_from_slice(&SPACES);
+        out.truncate(len);
+    } else {
+        out.resize(out.len() + count, b' ');
+    }
+}
+
+/// Appends text, padded on the left to `width` bytes.
+#[inline]
+pub fn right_aligned(out: &mut Vec<u8>, text: &str, width: usize) {
+    pad(out, width.saturating_sub(text.len()));
+    out.extend_from_slice(text.as_bytes());
+}
+
+/// Appends text, padded on the right to `width` bytes.
+#[inline]
+pub fn left_aligned(out: &mut Vec<u8>, text: &str, width: usize) {
+    out.extend_from_slice(text.as_bytes());
+    pad(out, width.saturating_sub(text.len()));
+}
+
+/// As `%*d`.
+#[inline]
+pub fn decimal(out: &mut Vec<u8>, value: impl itoa::Integer, width: usize) {
+    right_aligned(out, itoa::Buffer::new().format(value), width);
+}
+
+/// As `%0*u`, for a value that fits.
+#[inline]
+pub fn zero_padded<const WIDTH: usize>(out: &mut Vec<u8>, mut value: u32) {
+    let mut digits = [b'0'; WIDTH];
+    for digit in digits.iter_mut().rev() {
+        *digit += (value % 10) as u8;
+        value /= 10;
+    }
+    out.extend_from_slice(&digits);
+}
+
+/// The 16 bytes of `%16x`.
+#[inline]
+pub fn hex16(value: u64) -> [u8; 16] {
+    let blanks = (value | 1).leading_zeros() as usize / 4;
+    std::array::from_fn(|index| {
+        let digit = (value >> (60 - 4 * index)) as u8 & 15;
+        if index < blanks { b' ' } else if digit < 10 { b'0' + digit } else { b'a' - 10 + digit }
+    })
+}
+
+/// As `0x%x`.
+#[inline]
+pub fn hex(out: &mut Vec<u8>, value: u64) {
+    out.extend_from_slice(b"0x");
+    out.extend_from_slice(&hex16(value)[(value | 1).leading_zeros() as usize / 4..]);
+}
+
+/// Seconds, at least five wide, with microseconds or nanoseconds.
+#[inline]
+pub fn time(out: &mut Vec<u8>, nanoseconds: u64, is_precise: bool) {
+    let fraction = (nanoseconds % 1_000_000_000) as u32;
+    decimal(out, nanoseconds / 1_000_000_000, 5);
+    out.push(b'.');
+    if is_precise { zero_padded::<9>(out, fraction) } else { zero_padded::<6>(out, fraction / 1000) }
+}
+
+/// `part` as a percentage of `total`.
+pub fn percent(part: u64, total: u64) -> f64 {
+    if total == 0 { 0.0 } else { 100.0 * part as f64 / total as f64 }
+}
+
+/// As `%*.2f`, for a percentage.
+pub fn hundredths(out: &mut Vec<u8>, value: f64, width: usize) {
+    let scaled = value * 100.0;
+    // Near a tie, scaling may have rounded the wrong way, and only exact formatting can tell.
+    if !(0.0..1e9).contains(&scaled) || (scaled.fract() - 0.5).abs() < 1e-6 {
+        return right_aligned(out, &format!("{value:.2}"), width);
+    }
+    let rounded = (scaled + 0.5) as u32;
+    decimal(out, rounded / 100, width.saturating_sub(3));
+    out.push(b'.');
+    zero_padded::<2>(out, rounded % 100);
+}

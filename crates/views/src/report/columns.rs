@@ -1,0 +1,164 @@
+//! The sort keys as users name them, and the text of their values.
+
+use std::borrow::Cow;
+
+use ferf_abi::CpuMode;
+use ferf_analysis::{CodeKey, Dimension, Function, GAP_NAME, Names, SortKey, Unnamed, Value};
+
+use super::ReportSpec;
+use crate::{digits, source_line};
+
+/// A sort key, with perf's name and heading for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Column {
+    /// What `--sort` calls it.
+    pub name: &'static str,
+    pub(super) heading: &'static str,
+    /// What it tells rows apart by.
+    pub key: SortKey,
+}
+
+/// The width of a slice of time, in nanoseconds, unless the user asks for another.
+const TIME_QUANTUM: u64 = 100_000_000;
+
+/// In perf's order, since a name may be shortened and the first match wins.
+const COLUMNS: [(&str, &str, SortKey); 30] = [
+    ("pid", "    Pid:Command", SortKey::Sample(Dimension::Thread)),
+    ("tgid", "   Tgid:Command", SortKey::Sample(Dimension::Process)),
+    ("comm", "Command", SortKey::Sample(Dimension::Comm)),
+    ("dso", "Shared Object", SortKey::Code(CodeKey::Dso)),
+    ("symbol", "Symbol", SortKey::Code(CodeKey::Symbol)),
+    ("cpu", "CPU", SortKey::Sample(Dimension::Cpu)),
+    ("srcline", "Source:Line", SortKey::Code(CodeKey::Line)),
+    ("srcfile", "Source File", SortKey::Code(CodeKey::File)),
+    ("local_weight", "Local Weight", SortKey::Sample(Dimension::Weight(0))),
+    ("trace", "Trace output", SortKey::Sample(Dimension::Trace)),
+    ("cgroup", "Cgroup", SortKey::Sample(Dimension::Cgroup)),
+    ("time", "Time", SortKey::Sample(Dimension::Time(TIME_QUANTUM))),
+    ("local_ins_lat", "Local INSTR Latency", SortKey::Sample(Dimension::Weight(1))),
+    ("local_p_stage_cyc", "Local Pipeline Stage Cycle", SortKey::Sample(Dimension::Weight(2))),
+    ("local_retire_lat", "Local Retire Latency", SortKey::Sample(Dimension::Weight(2))),
+    ("tid", "    Pid:Command", SortKey::Sample(Dimension::Thread)),
+    ("daddr", "Data Address", SortKey::Sample(Dimension::DataAddress)),
+    ("dso_from", "Source Shared Object", SortKey::Code(CodeKey::Dso)),
+    ("dso_to", "Target Shared Object", SortKey::Target(CodeKey::Dso)),
+    ("symbol_from", "Source Symbol", SortKey::Code(CodeKey::Symbol)),
+    ("symbol_to", "Target Symbol", SortKey::Target(CodeKey::Symbol)),
+    ("mispredict", "Branch Mispredicted", SortKey::Sample(Dimension::Prediction)),
+    ("in_tx", "Branch in transaction", SortKey::Sample(Dimension::InTransaction)),
+    ("abort", "Transaction abort", SortKey::Sample(Dimension::Abort)),
+    ("cycles", "Basic Block Cycles", SortKey::Sample(Dimension::Cycles)),
+    ("srcline_from", "From Source:Line", SortKey::Code(CodeKey::Line)),
+    ("srcline_to", "To Source:Line", SortKey::Target(CodeKey::Line)),
+    ("addr_from", "Source Address", SortKey::Code(CodeKey::Offset)),
+    ("addr_to", "Target Address", SortKey::Target(CodeKey::Offset)),
+    ("symoff", "Symbol Offset", SortKey::Code(CodeKey::Offset)),
+];
+
+impl Column {
+    /// The column whose name starts with `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.to_lowercase().replace("sym_", "symbol_");
+        let found = COLUMNS.iter().find(|(known, ..)| !name.is_empty() && known.starts_with(&name));
+        found.map(|&(name, heading, key)| Self { name, heading, key })
+    }
+
+    /// Every column's name.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        COLUMNS.iter().map(|(name, ..)| *name)
+    }
+
+    /// Whether the column means something only for branches.
+    pub fn is_for_branches(&self) -> bool {
+        let is_flag = |dimension| matches!(dimension, Dimension::Prediction | Dimension::InTransaction | Dimension::Abort | Dimension::Cycles);
+        self.name.ends_with("_from") || matches!(self.key, SortKey::Target(_)) || matches!(self.key, SortKey::Sample(dimension) if is_flag(dimension))
+    }
+}
+
+/// Words values for one report.
+#[derive(Clone, Copy)]
+pub(super) struct Wording<'a> {
+    pub spec: &'a ReportSpec,
+    pub names: &'a Names,
+    /// The hex digits in one of the recorded machine's addresses.
+    pub address_digits: usize,
+}
+
+impl<'a> Wording<'a> {
+    /// A value without its padding. `is_caller` says that no sample was taken in the row's own code.
+    pub fn value(&self, key: SortKey, value: &'a Value, is_caller: bool) -> Cow<'a, str> {
+        let dimension = if let SortKey::Sample(dimension) = key { Some(dimension) } else { None };
+        match (value, dimension) {
+            (Value::Text(text), Some(Dimension::Trace)) if text.is_empty() => "N/A".into(),
+            (Value::Text(path), None) if key == SortKey::Code(CodeKey::File) => source_line::file(path, self.spec.full_source_path).into(),
+            (Value::Text(text), _) => (**text).into(),
+            (Value::Task(id, comm), _) => format!("{id:7}:{comm}").into(),
+            (&Value::Number(number), _) => self.number(dimension, number),
+            (&Value::Function(id), _) => self.symbol(id, is_caller).into(),
+            (Value::Line(line, function), _) => {
+                let function = function.map(|id| self.names.function(id));
+                let (name, dso) = function.map_or((None, ""), |function| (function.name.as_deref().ok(), &function.dso));
+                source_line::text(line, name, dso, self.spec.full_source_path).into()
+            }
+            (&Value::Offset(id, offset), _) => match &self.names.function(id).name {
+                Ok(_) => format!("{}+{offset:#x}", self.symbol(id, false)).into(),
+                Err(_) => self.symbol(id, false).into(),
+            },
+            (Value::Unknown, Some(Dimension::Cycles)) => "-".into(),
+            (Value::Unknown, Some(_)) => "N/A".into(),
+            (Value::Unknown, None) => "[unknown]".into(),
+        }
+    }
+
+    fn number(&self, dimension: Option<Dimension>, number: u64) -> Cow<'a, str> {
+        match (dimension, number) {
+            (Some(Dimension::Cpu), _) => format!("{number:03}").into(),
+            (Some(Dimension::DataAddress), _) => format!("{number:#018x}").into(),
+            (Some(Dimension::Time(_)), _) => {
+                let mut text = Vec::new();
+                digits::time(&mut text, number, self.spec.nanoseconds);
+                String::from_utf8_lossy(text.trim_ascii_start()).into_owned().into()
+            }
+            (Some(Dimension::Prediction), _) => if number == 1 { "Y" } else { "N" }.into(),
+            (Some(Dimension::Abort | Dimension::InTransaction), 0) => ".".into(),
+            (Some(Dimension::Abort), _) => "A".into(),
+            (Some(Dimension::InTransaction), _) => "T".into(),
+            _ => number.to_string().into(),
+        }
+    }
+
+    /// As in perf, an unnamed caller shows its address in memory, and an unnamed sample its offset in the binary.
+    fn symbol(&self, id: u32, is_caller: bool) -> String {
+        let function = self.names.function(id);
+        let level = ["[", level(function), "] "];
+        match (&function.name, self.names.address(id).filter(|_| is_caller).unwrap_or(function.offset)) {
+            (Ok(name), _) => [level[0], level[1], level[2], name, inlined_mark(function)].concat(),
+            (Err(Unnamed::Gap), _) => level.concat() + GAP_NAME,
+            (Err(_), 0) => level.concat() + &"0".repeat(self.address_digits),
+            (Err(_), address) => format!("{}0x{address:0digits$x}", level.concat(), digits = self.address_digits),
+        }
+    }
+
+    /// The room that perf gives a value, which is not always what the value takes.
+    pub fn width(&self, key: SortKey, value: &'a Value) -> usize {
+        match (key, value) {
+            (_, &Value::Function(id)) => self.names.function(id).name.as_ref().map_or(self.address_digits + 2, |name| name.len()) + 4,
+            (SortKey::Sample(Dimension::Time(_)), _) => if self.spec.nanoseconds { 16 } else { 12 },
+            _ => self.value(key, value, false).len(),
+        }
+    }
+}
+
+fn level(function: &Function) -> &'static str {
+    match function.mode {
+        CpuMode::User => ".",
+        CpuMode::Kernel => "k",
+        CpuMode::GuestKernel => "g",
+        CpuMode::GuestUser => "u",
+        CpuMode::Hypervisor | CpuMode::Unknown => "H",
+    }
+}
+
+pub(super) fn inlined_mark(function: &Function) -> &'static str {
+    if function.is_inlined { " (inlined)" } else { "" }
+}

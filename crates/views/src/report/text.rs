@@ -1,0 +1,250 @@
+//! A report as `perf report --stdio` prints it.
+
+use std::io::{self, Write};
+
+use ferf_analysis::{Cell, CodeKey, Row, SortKey, Table, Value};
+
+use super::columns::Column;
+use super::graph::GraphText;
+use super::{Report, Section};
+use crate::digits::{self, left_aligned, pad, right_aligned};
+use crate::notes;
+
+/// How far each level of a hierarchy is indented.
+const INDENT: usize = 3;
+
+/// A column of numbers, with one for each event of a group.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Figure {
+    Children,
+    Own,
+    Samples,
+    Period,
+}
+
+impl Figure {
+    fn width(self) -> usize {
+        if matches!(self, Self::Children | Self::Own) { 8 } else { 12 }
+    }
+}
+
+/// Prints the report.
+pub fn write_text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
+    let spec = report.spec;
+    if !spec.is_quiet {
+        for (column, value) in spec.columns.iter().filter_map(|column| Some((column, report.sole_value(column)?))) {
+            writeln!(out, "# {}: {}", column.name, ferf_abi::printable(value.as_bytes()))?;
+        }
+        writeln!(out, "#\n# Total Lost Samples: {}\n#", report.profile.summary.lost())?;
+    }
+    for section in report.sections() {
+        if !spec.is_quiet {
+            write_section_header(out, report, &section)?;
+        }
+        let levels = if spec.is_hierarchy { 1 } else { spec.columns.len() }..=spec.columns.len();
+        let specs: Vec<_> = levels.map(|keys| spec.table(keys)).collect();
+        let tables: Vec<_> = specs.iter().map(|spec| Table::new(report.profile, report.names, spec, &section.events)).collect();
+        let Some(table) = tables.last() else { continue };
+        let layout = Layout::new(report, &section, table);
+        let mut text = Vec::new();
+        if spec.is_hierarchy {
+            layout.hierarchy(&mut text, &tables);
+            out.write_all(&text)?;
+        } else {
+            layout.headings(&mut text);
+            out.write_all(&text)?;
+            let rows: Vec<Row<'_>> = table.rows().filter(|&row| report.shows(&section, row)).collect();
+            table.map_rows(&rows, |rows| layout.rows(rows), |text| out.write_all(&text))?;
+        }
+        out.write_all(b"\n\n")?;
+    }
+    let notes = if spec.is_quiet { Vec::new() } else { notes::about_profile(report.profile, report.names) };
+    if !notes.is_empty() {
+        writeln!(out, "#\n# {}\n#", notes.join("\n# "))?;
+    }
+    Ok(())
+}
+
+fn write_section_header(out: &mut dyn Write, report: &Report<'_>, section: &Section) -> io::Result<()> {
+    let sum = |part: fn(&ferf_analysis::Weight) -> u64| section.totals.iter().map(part).fold(0, u64::saturating_add);
+    let (mut samples, mut unit) = (sum(|total| total.samples) as f64, ' ');
+    for larger in ['K', 'M', 'G'] {
+        if samples > 1000.0 {
+            (samples, unit) = (samples / 1000.0, larger);
+        }
+    }
+    let plural = if section.is_group { "s" } else { "" };
+    write!(out, "# Samples: {}{unit} of event{plural} '{}'", samples as u64, section.title)?;
+    if let Some(times) = &report.spec.time_text {
+        write!(out, " (time slices: {times})")?;
+    }
+    writeln!(out, "\n# Event count (approx.): {}\n#", sum(|total| total.period))
+}
+
+struct Layout<'a> {
+    report: &'a Report<'a>,
+    section: &'a Section,
+    figures: Vec<(Figure, &'static str)>,
+    /// For each of the report's columns, its width, unless it is left out.
+    widths: Vec<Option<usize>>,
+    separator: &'a str,
+}
+
+impl<'a> Layout<'a> {
+    fn new(report: &'a Report<'a>, section: &'a Section, table: &Table<'_>) -> Self {
+        let (spec, wording) = (report.spec, report.wording());
+        let figures = [
+            (spec.children, Figure::Children, "Children"),
+            (true, Figure::Own, if spec.children && !spec.is_hierarchy { "Self" } else { "Overhead" }),
+            (spec.shows_samples, Figure::Samples, "Samples"),
+            (spec.shows_period, Figure::Period, "Period"),
+        ];
+        let mut widths: Vec<usize> = spec.columns.iter().map(|column| column.heading.len()).collect();
+        let mut has_unnamed = false;
+        for row in table.rows() {
+            for ((width, column), value) in widths.iter_mut().zip(&spec.columns).zip(row.values()) {
+                *width = wording.width(column.key, value).max(*width);
+                has_unnamed |= matches!(value, &Value::Function(id) if report.names.function(id).name.is_err());
+            }
+        }
+        let width = |(column, width): (&Column, usize)| match column.key {
+            _ if report.sole_value(column).is_some() && !spec.is_hierarchy => None,
+            SortKey::Code(CodeKey::Dso) if has_unnamed => Some(width.max(wording.address_digits)),
+            _ => Some(width),
+        };
+        Self {
+            report,
+            section,
+            figures: figures.into_iter().filter(|(is_shown, ..)| *is_shown).map(|(_, figure, heading)| (figure, heading)).collect(),
+            widths: spec.columns.iter().zip(widths).map(width).collect(),
+            separator: spec.separator.as_deref().unwrap_or("  "),
+        }
+    }
+
+    fn figure_width(&self, figure: Figure) -> usize {
+        figure.width() * self.section.events.len()
+    }
+
+    fn shown_columns(&self) -> impl Iterator<Item = (&Column, usize)> {
+        self.report.spec.columns.iter().zip(&self.widths).filter_map(|(column, width)| Some((column, (*width)?)))
+    }
+
+    fn headings(&self, out: &mut Vec<u8>) {
+        if self.report.spec.is_quiet {
+            return;
+        }
+        let figures = self.figures.iter().map(|&(figure, heading)| format!("{heading:>0$}", self.figure_width(figure)));
+        let columns = self.shown_columns().map(|(column, width)| format!("{}{}", column.heading, " ".repeat(width - column.heading.len())));
+        let headings: Vec<String> = figures.chain(columns).collect();
+        let _ = writeln!(out, "# {}", headings.join(self.separator));
+        if self.report.spec.separator.is_none() {
+            let dots: Vec<String> = headings.iter().map(|heading| ".".repeat(heading.len())).collect();
+            let _ = writeln!(out, "# {}\n#", dots.join("  "));
+        }
+    }
+
+    fn rows(&self, rows: &[Row<'_>]) -> Vec<u8> {
+        let mut out = Vec::with_capacity(128 * rows.len());
+        for &row in rows {
+            self.figures(&mut out, row.cells());
+            let last = self.widths.len() - 1;
+            for (index, value) in row.values().enumerate() {
+                if let Some(width) = self.widths[index] {
+                    // perf pads the last column only if its own format does.
+                    let is_ragged = index == last && matches!(value, Value::Function(_) | Value::Line(..) | Value::Offset(..));
+                    self.value(&mut out, row, index, value, if is_ragged { 0 } else { width });
+                }
+            }
+            out.push(b'\n');
+            self.graph(&mut out, row);
+        }
+        out
+    }
+
+    fn figures(&self, out: &mut Vec<u8>, cells: &[Cell]) {
+        let is_aligned = self.report.spec.separator.is_none();
+        for (index, &(figure, _)) in self.figures.iter().enumerate() {
+            if is_aligned || index > 0 {
+                out.extend_from_slice(self.separator.as_bytes());
+            }
+            let (start, width) = (out.len(), if is_aligned { figure.width() - 1 } else { 1 });
+            for (cell, total) in cells.iter().zip(&self.section.totals) {
+                out.push(b' ');
+                match figure {
+                    Figure::Samples => digits::decimal(out, cell.own.samples, width),
+                    Figure::Period => digits::decimal(out, cell.own.period, width),
+                    Figure::Children | Figure::Own => {
+                        let weight = if figure == Figure::Own { cell.own } else { cell.children };
+                        digits::hundredths(out, digits::percent(weight.period, total.period), width - 1);
+                        out.push(b'%');
+                    }
+                }
+            }
+            pad(out, self.figure_width(figure).saturating_sub(out.len() - start));
+        }
+    }
+
+    fn value(&self, out: &mut Vec<u8>, row: Row<'_>, column: usize, value: &Value, width: usize) {
+        let spec = self.report.spec;
+        let is_caller = row.cells().iter().all(|cell| cell.own.samples == 0);
+        let text = self.report.wording().value(spec.columns[column].key, value, is_caller);
+        out.extend_from_slice(self.separator.as_bytes());
+        match spec.separator.as_deref().and_then(|separator| separator.chars().next()) {
+            Some(separator) => left_aligned(out, &text.replace(separator, "."), width),
+            None => left_aligned(out, &text, width),
+        }
+    }
+
+    fn graph(&self, out: &mut Vec<u8>, row: Row<'_>) {
+        if let Some((style, graph)) = self.report.spec.graph.zip(row.call_graph()) {
+            GraphText { out, wording: self.report.wording(), style, graph: &graph, total: self.section.totals[0].period }.write();
+        }
+    }
+
+    /// `tables` has one table for each level, with one more key than the last.
+    fn hierarchy(&self, out: &mut Vec<u8>, tables: &[Table<'_>]) {
+        let indent = INDENT * (tables.len() - 1);
+        if !self.report.spec.is_quiet {
+            self.hierarchy_headings(out, indent);
+        }
+        let mut below = foldhash::HashMap::<Vec<&Value>, Vec<Row<'_>>>::default();
+        for (depth, table) in tables.iter().enumerate() {
+            for row in table.rows().filter(|&row| self.report.shows(self.section, row)) {
+                below.entry(row.values().take(depth).collect()).or_default().push(row);
+            }
+        }
+        let mut to_print: Vec<Row<'_>> = below.get(&Vec::new()).into_iter().flatten().rev().copied().collect();
+        while let Some(row) = to_print.pop() {
+            let values: Vec<&Value> = row.values().collect();
+            let depth = values.len() - 1;
+            pad(out, INDENT * depth);
+            self.figures(out, row.cells());
+            pad(out, if self.report.spec.separator.is_none() { indent } else { 0 });
+            let is_ragged = matches!(values[depth], Value::Function(_) | Value::Line(..) | Value::Offset(..));
+            self.value(out, row, depth, values[depth], self.widths[depth].filter(|_| !is_ragged).unwrap_or(0));
+            out.push(b'\n');
+            match below.get(&values) {
+                Some(rows) => to_print.extend(rows.iter().rev()),
+                None if values.len() == tables.len() => self.graph(out, row),
+                None => {
+                    let figures: usize = self.figures.iter().map(|&(figure, _)| self.figure_width(figure) + 2).sum();
+                    pad(out, indent + INDENT * (depth + 1) + figures + 2);
+                    let _ = writeln!(out, "no entry >= {:.2}%", self.report.spec.percent_limit);
+                }
+            }
+        }
+    }
+
+    fn hierarchy_headings(&self, out: &mut Vec<u8>, indent: usize) {
+        out.extend_from_slice(b"# ");
+        pad(out, indent);
+        for &(figure, heading) in &self.figures {
+            right_aligned(out, heading, self.figure_width(figure));
+            out.extend_from_slice(self.separator.as_bytes());
+        }
+        let heading = self.shown_columns().map(|(column, _)| column.heading.trim()).collect::<Vec<_>>().join(" / ");
+        let figures: usize = self.figures.iter().map(|&(figure, _)| self.figure_width(figure) + 2).sum();
+        let widest = self.shown_columns().enumerate().map(|(depth, (_, width))| INDENT * depth + width).fold(heading.len(), usize::max);
+        let _ = writeln!(out, "{heading}\n# {}  {}\n#", ".".repeat(indent + figures - 2), ".".repeat(widest));
+    }
+}

@@ -1,0 +1,95 @@
+//! `script`: every sample in time order, as perf prints it.
+
+mod fields;
+mod frames;
+mod line;
+
+use std::io::Write;
+
+use ferf_abi::{Description, Event, RecordType, SampleType, Source, printable};
+use ferf_analysis::ordered::{self, Samples};
+use ferf_analysis::{Filter, Options, Resolver, Summary, Tracepoints, Visit};
+
+pub use self::fields::{FieldError, FieldRequest};
+use self::fields::{Fields, fields_of};
+use self::line::Printer;
+
+/// What to print.
+#[derive(Clone, Debug, Default)]
+pub struct ScriptSpec {
+    /// Changes to the default fields, in order.
+    pub fields: Vec<FieldRequest>,
+    /// Whether samples show their stacks.
+    pub stacks: bool,
+    /// Whether inlined functions are frames of their own.
+    pub inlines: bool,
+    /// Whether times have nine decimals, and not six.
+    pub nanoseconds: bool,
+    /// Whether source files show their folders.
+    pub full_source_path: bool,
+    /// The other types of record to print.
+    pub shown_records: Vec<RecordType>,
+}
+
+/// Why a script could not be printed.
+#[derive(Debug, thiserror::Error)]
+pub enum ScriptError {
+    /// The fields do not suit the recording.
+    #[error(transparent)]
+    Fields(#[from] FieldError),
+    /// The analysis failed.
+    #[error(transparent)]
+    Analysis(#[from] ferf_analysis::Error),
+}
+
+/// How one event's lines look.
+struct Layout {
+    fields: Fields,
+    shows_stack: bool,
+    /// The event's name and a colon, if that is a field.
+    label: Vec<u8>,
+}
+
+/// What all workers share.
+struct Script<'a> {
+    spec: &'a ScriptSpec,
+    filter: &'a Filter,
+    description: &'a Description,
+    layouts: Vec<Layout>,
+    tracepoints: Tracepoints,
+    register_labels: Vec<String>,
+}
+
+/// Prints a recording.
+pub fn write(out: &mut (dyn Write + Send), source: &mut dyn Source, options: &Options, spec: &ScriptSpec) -> Result<Summary, ScriptError> {
+    let description = &source.description().clone();
+    let script = Script {
+        spec,
+        filter: &options.filter,
+        description,
+        layouts: layouts(&description.events, spec)?,
+        tracepoints: Tracepoints::new(description),
+        register_labels: line::register_labels(description.elf_machine),
+    };
+    let new_printer = || {
+        let mut printer = Printer::new(&script);
+        move |visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>| printer.print(visit, resolver, out)
+    };
+    Ok(ordered::run(source, options, Samples::Amended, new_printer, |text| out.write_all(text))?)
+}
+
+fn layouts(events: &[Event], spec: &ScriptSpec) -> Result<Vec<Layout>, FieldError> {
+    let name = |event: &Event| printable(event.name.as_bytes()).into_owned();
+    let width = events.iter().map(|event| name(event).len()).max().unwrap_or(0);
+    let layout = |event: &Event| {
+        let shows_stack = spec.stacks && (event.attr.sample_type.contains(SampleType::CALLCHAIN) || event.attr.has_stack_copy());
+        let fields = fields_of(event, &spec.fields, shows_stack)?;
+        let mut label = Vec::new();
+        if fields.contains(Fields::EVENT) {
+            crate::digits::right_aligned(&mut label, &name(event), width);
+            label.extend_from_slice(b": ");
+        }
+        Ok(Layout { fields, shows_stack, label })
+    };
+    events.iter().map(layout).collect()
+}
