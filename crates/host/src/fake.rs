@@ -46,6 +46,7 @@ struct RingState {
 struct State {
     files: BTreeMap<String, Vec<u8>>,
     rules: Vec<Rule>,
+    after_opening: Option<fn(&Fake, &Opened)>,
     events: BTreeMap<i32, Opened>,
     opened: i32,
     exited: Vec<i32>,
@@ -88,6 +89,11 @@ impl Fake {
     pub fn refuse(&self, rule: impl Fn(&Opened) -> Option<Errno> + Send + 'static) -> &Self {
         self.state().rules.push(Box::new(rule));
         self
+    }
+
+    /// Lets the machine change while events are being opened.
+    pub fn after_opening(&self, change: fn(&Self, &Opened)) {
+        self.state().after_opening = Some(change);
     }
 
     /// Refuses rings of more pages.
@@ -187,7 +193,10 @@ impl Host for Fake {
             _ => state.rules.iter().find_map(|rule| rule(&event)).or((!has_pmu).then_some(Errno::NOENT)),
         };
         refusal.map_or(Ok(()), Err)?;
-        state.events.insert(descriptor.0, event);
+        state.events.insert(descriptor.0, event.clone());
+        let change = state.after_opening;
+        drop(state);
+        change.inspect(|change| change(self, &event));
         Ok(descriptor)
     }
 
