@@ -63,6 +63,7 @@ impl Opened {
         }
         let mut pages = wanted;
         let opened = loop {
+            appoint_leaders(&mut plan, target, options);
             let attempt = Attempt { host, target, online: &online, is_per_thread: options.is_per_thread };
             match attempt.run(plan.clone(), pages) {
                 Ok(opened) => break opened,
@@ -132,7 +133,7 @@ fn ring_refusal(errno: Errno) -> Error {
     })
 }
 
-/// Drops the groups that have no CPU to run on, and says when the others start and whom they follow.
+/// Drops the groups that have no CPU to run on, and says whether the others follow new tasks.
 fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) -> Result<(), Error> {
     let cpus = if let Target::Cpus { cpus: Some(cpus), .. } = target { cpus } else { online };
     let asked: Vec<_> = plan.events().map(|event| (event.origin, event.name.clone())).collect();
@@ -142,21 +143,23 @@ fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) 
     {
         return Err(Error(format!("{name} is on none of the chosen CPUs")));
     }
-    let follows_tasks = !matches!(target, Target::Cpus { .. });
+    let inherits = !matches!(target, Target::Cpus { .. }) && options.inherits && !options.is_per_thread;
+    plan.events_mut().for_each(|event| event.attr.flags.set(AttrFlags::INHERIT, inherits));
+    Ok(())
+}
+
+/// Leaders start and stop their members. A concession can make new leaders, so this is done for each try.
+fn appoint_leaders(plan: &mut Plan, target: &Target, options: &Options) {
     for group in &mut plan.groups {
         let starts_at_exec =
             matches!(target, Target::Command(_)) && (options.delay.is_zero() || has_sideband(group));
-        for (member, event) in group.events.iter_mut().enumerate() {
-            let flags = &mut event.attr.flags;
-            flags.set(AttrFlags::INHERIT, follows_tasks && options.inherits && !options.is_per_thread);
-            flags.set(AttrFlags::DISABLED, member == 0);
-            flags.set(AttrFlags::ENABLE_ON_EXEC, member == 0 && starts_at_exec);
-            if member > 0 {
-                flags.remove(AttrFlags::PINNED | AttrFlags::EXCLUSIVE);
-            }
+        let (leader, members) = group.events.split_at_mut(1);
+        leader[0].attr.flags |= AttrFlags::DISABLED;
+        leader[0].attr.flags.set(AttrFlags::ENABLE_ON_EXEC, starts_at_exec);
+        for member in members {
+            member.attr.flags.remove(AttrFlags::PINNED | AttrFlags::EXCLUSIVE);
         }
     }
-    Ok(())
 }
 
 /// One try at opening everything.

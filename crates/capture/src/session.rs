@@ -36,6 +36,8 @@ pub struct Options {
     pub delay: Duration,
     /// Supplies the build ids that the kernel does not.
     pub build_ids: Option<BuildIds>,
+    /// The ELF machine number by which sampled registers are to be read.
+    pub elf_machine: Option<u16>,
 }
 
 /// What has been delivered.
@@ -113,6 +115,7 @@ impl Session {
                 hostname,
                 os_release,
                 arch,
+                elf_machine: options.elf_machine,
                 ..Default::default()
             },
             notices,

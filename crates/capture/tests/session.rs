@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use ferf_abi::sideband::{Comm, FileIdentity, Task};
-use ferf_abi::{AttrFlags, ByteOrder, Chunk, EventType, ReadFormat, Record, RecordType, Records, SampleId, Sideband, Source};
+use ferf_abi::{
+    AttrFlags, ByteOrder, Chunk, EventType, ReadFormat, Record, RecordType, Records, SampleId, Sideband,
+    Source,
+};
 use ferf_capture::{Mapped, Options, Session, Target};
 use ferf_events::{CallGraph, Plan, Sampling};
 use ferf_host::fake::{Fake, Opened};
@@ -25,7 +28,12 @@ impl Setup {
         let fake = Fake::new(cpus);
         fake.file("/proc/kallsyms", "ffff0000 T _text\n");
         let sampling = Sampling { sideband: AttrFlags::BUILD_ID, ..Default::default() };
-        Self { fake, sampling, options: Options { inherits: true, ..Default::default() }, stop: Stop::new().unwrap() }
+        Self {
+            fake,
+            sampling,
+            options: Options { inherits: true, ..Default::default() },
+            stop: Stop::new().unwrap(),
+        }
     }
 
     fn apple() -> Self {
@@ -42,7 +50,8 @@ impl Setup {
         let mut plan = Plan::resolve(&*self.fake, &specs).unwrap();
         let has_separate_sideband = matches!(target, Target::Cpus { .. });
         Sampling { has_separate_sideband, ..self.sampling.clone() }.apply(&mut plan);
-        Session::open(self.fake.clone(), plan, target, &self.options, self.stop.clone()).map_err(|error| error.to_string())
+        Session::open(self.fake.clone(), plan, target, &self.options, self.stop.clone())
+            .map_err(|error| error.to_string())
     }
 
     fn refusal(&self, events: &[&str], target: &Target) -> String {
@@ -101,11 +110,16 @@ fn an_ordinary_user_without_a_pmu_gets_the_clock_in_user_space() {
 #[test]
 fn apple_cores_are_all_sampled_with_the_guest_excluded() {
     let setup = Setup::apple();
-    setup.refuse(Errno::OPNOTSUPP, |event| !has(event, AttrFlags::EXCLUDE_GUEST) || event.attr.precise_ip > 1);
+    setup
+        .refuse(Errno::OPNOTSUPP, |event| !has(event, AttrFlags::EXCLUDE_GUEST) || event.attr.precise_ip > 1);
     let session = setup.open(&[], &COMMAND).unwrap();
     assert_eq!(names(&session), ["apple_icestorm_pmu/cycles/P", "apple_firestorm_pmu/cycles/P", "dummy:u"]);
-    let (sideband, cycles): (Vec<_>, Vec<_>) = setup.fake.events().into_iter().partition(|event| has(event, AttrFlags::MMAP));
-    let cycles: Vec<_> = cycles.iter().map(|event| (event.cpu.unwrap(), event.attr.config >> 32, event.attr.precise_ip)).collect();
+    let (sideband, cycles): (Vec<_>, Vec<_>) =
+        setup.fake.events().into_iter().partition(|event| has(event, AttrFlags::MMAP));
+    let cycles: Vec<_> = cycles
+        .iter()
+        .map(|event| (event.cpu.unwrap(), event.attr.config >> 32, event.attr.precise_ip))
+        .collect();
     assert_eq!(cycles, [(0, 8, 1), (1, 8, 1), (2, 9, 1), (3, 9, 1)]);
     assert_eq!(sideband.len(), 4);
 }
@@ -129,7 +143,9 @@ fn chosen_cpus_leave_out_the_other_kind_of_core() {
 #[test]
 fn an_old_kernel_loses_only_what_it_lacks() {
     let setup = Setup::new("0");
-    setup.refuse(Errno::INVAL, |event| event.attr.read_format.contains(ReadFormat::LOST) || has(event, AttrFlags::BUILD_ID));
+    setup.refuse(Errno::INVAL, |event| {
+        event.attr.read_format.contains(ReadFormat::LOST) || has(event, AttrFlags::BUILD_ID)
+    });
     setup.fake.file("/proc/sys/kernel/perf_event_max_sample_rate", "1000");
     let _session = setup.open(&["cpu-clock"], &COMMAND).unwrap();
     let event = &setup.fake.events()[0];
@@ -179,11 +195,43 @@ fn refusals_name_their_cause() {
     case(Errno::PERM, |_| true, "CapEff:\t0\nSeccomp:\t2", "2", "cs", &COMMAND, "seccomp");
     case(Errno::ACCESS, |_| true, user, "3", "cs", &COMMAND, "paranoid=2");
     case(Errno::ACCESS, |_| true, root, "2", "cs", &COMMAND, "security module");
-    case(Errno::ACCESS, |event| event.subject == Subject::Everything, user, "2", "cs", &ALL_CPUS, "paranoid=0");
-    case(Errno::ACCESS, |event| !has(event, AttrFlags::EXCLUDE_KERNEL), user, "2", "cs:k", &COMMAND, "paranoid=1");
-    case(Errno::ACCESS, |event| event.subject == Subject::Thread(7), user, "2", "cs", &COMMAND, "another user");
+    case(
+        Errno::ACCESS,
+        |event| event.subject == Subject::Everything,
+        user,
+        "2",
+        "cs",
+        &ALL_CPUS,
+        "paranoid=0",
+    );
+    case(
+        Errno::ACCESS,
+        |event| !has(event, AttrFlags::EXCLUDE_KERNEL),
+        user,
+        "2",
+        "cs:k",
+        &COMMAND,
+        "paranoid=1",
+    );
+    case(
+        Errno::ACCESS,
+        |event| event.subject == Subject::Thread(7),
+        user,
+        "2",
+        "cs",
+        &COMMAND,
+        "another user",
+    );
     case(Errno::OPNOTSUPP, |event| event.attr.precise_ip > 0, root, "2", "cycles:pp", &COMMAND, "precisely");
-    case(Errno::NOENT, |event| event.attr.kind == EventType::HARDWARE, root, "2", "branches", &COMMAND, "not have");
+    case(
+        Errno::NOENT,
+        |event| event.attr.kind == EventType::HARDWARE,
+        root,
+        "2",
+        "branches",
+        &COMMAND,
+        "not have",
+    );
     assert!(Setup::new("0").refusal(&["instructions"], &COMMAND).contains("no hardware PMU"));
 }
 
@@ -269,7 +317,8 @@ fn what_was_running_is_described_with_build_ids() {
         Sideband::Fork(task) => Some(format!("{}/{} of {}", task.pid, task.tid, task.ppid)),
         _ => None,
     });
-    let kernel = ["[kernel.kallsyms]_text ffff0000+2000 2", "[ext4] ffff8000+1000 3", "[jbd2] ffff9000+1000 0"];
+    let kernel =
+        ["[kernel.kallsyms]_text ffff0000+2000 2", "[ext4] ffff8000+1000 3", "[jbd2] ffff9000+1000 0"];
     let tasks = ["7/7 of 1", "/bin/a b 1000+2000 1", "//anon 5000+1000 0", "7/8 of 7"];
     assert_eq!(described.collect::<Vec<_>>(), [&kernel[..], &tasks].concat());
 }

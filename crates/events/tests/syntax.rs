@@ -19,7 +19,8 @@ const CORE: &[(&str, &str)] = &[
     ("events/mem-loads", "event=0xcd,umask=0x1,ldlat=3"),
     ("events/wants", "event=0x11,umask=?"),
 ];
-const UNCORE: &[(&str, &str)] = &[("format/event", "config:0-7"), ("events/cas_read", "event=4"), ("cpumask", "0")];
+const UNCORE: &[(&str, &str)] =
+    &[("format/event", "config:0-7"), ("events/cas_read", "event=4"), ("cpumask", "0")];
 const SERVER: Machine = &[("cpu", 4, CORE), ("uncore_xyz_0", 20, UNCORE), ("uncore_xyz_1", 21, UNCORE)];
 const HYBRID: Machine = &[
     ("cpu_core", 4, &[("cpus", "0"), ("format/event", "config:0-7")]),
@@ -97,7 +98,7 @@ fn events_encode_as_in_perf() {
         "l1d-write-miss,node-loads,branch-load-misses,LLC-misses",
         "r1a8,rc0:u,cpu/r1b8/,cpu/config=0x123,config1=7/",
         "cpu/event=0x1c4,umask=2,edge,cmask=255/uk,cpu/event=3,name='a,b'/h",
-        "mem-loads,cpu/mem-loads,ldlat=30/pp,cpu/wants,umask=5/",
+        "mem-loads,cpu/mem-loads,ldlat=31/pp,cpu/wants,umask=5/",
         "cs:I,faults:G,migrations:D,minor-faults:e,software/config=6/",
         "{cs,faults:k}:u,named{migrations,minor-faults}",
         "uncore_xyz/event=2/,cas_read,uncore_xyz_1/event=9/",
@@ -108,6 +109,14 @@ fn events_encode_as_in_perf() {
         let ours = ours(machine, text);
         assert!(ours.is_subset(&perfs), "{text}: only we ask for {:x?}\n{perfs:x?}", ours.difference(&perfs));
         assert!(ours.len() > 1, "{text}");
+    }
+}
+
+/// perf merges the bits of the two, so that it turns 30 into 31.
+#[test]
+fn a_term_replaces_that_of_its_alias() {
+    for text in ["cpu/mem-loads,ldlat=30/", "cpu/ldlat=30,mem-loads/", "mem-loads/ldlat=30/"] {
+        assert_eq!(ours(SERVER, text), [([4, 0x1cd, 30, 0], vec![])].into());
     }
 }
 
@@ -123,7 +132,10 @@ fn a_hardware_group_is_planned_for_each_kind_of_core() {
         ("cpu-clock=0 cpu_atom/cycles/u=a00000000 cpu_atom/L1-dcache-load-misses/=a00010000", false, true),
         ("faults=2", true, true),
     ];
-    assert_eq!(groups.collect::<Vec<_>>(), expected.map(|(names, first, second)| (names.into(), first, second)));
+    assert_eq!(
+        groups.collect::<Vec<_>>(),
+        expected.map(|(names, first, second)| (names.into(), first, second))
+    );
 }
 
 #[test]

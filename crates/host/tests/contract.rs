@@ -5,7 +5,9 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use ferf_abi::sideband::Comm;
-use ferf_abi::{Attr, AttrFlags, ByteOrder, Counters, EventType, ReadFormat, Reader, Records, SampleId, Sideband};
+use ferf_abi::{
+    Attr, AttrFlags, ByteOrder, Counters, EventType, ReadFormat, Reader, Records, SampleId, Sideband,
+};
 use ferf_host::fake::Fake;
 use ferf_host::{Control, Errno, Handle, Host, Linux, Ring, Stop, Subject, machine};
 
@@ -83,7 +85,9 @@ fn only_an_enabled_event_writes_and_it_can_share_a_ring() {
         assert_eq!(event.control(Control::OutputTo(owner.descriptor())), Err(Errno::INVAL));
         let mut ring = owner.map_ring(1).unwrap();
         event.control(Control::OutputTo(owner.descriptor())).unwrap();
-        for (name, next) in [("before", Control::Enable), ("during", Control::Disable), ("after", Control::Enable)] {
+        for (name, next) in
+            [("before", Control::Enable), ("during", Control::Disable), ("after", Control::Enable)]
+        {
             kernel.rename(&event, name);
             event.control(next).unwrap();
         }
@@ -95,12 +99,15 @@ fn only_an_enabled_event_writes_and_it_can_share_a_ring() {
 fn a_full_ring_keeps_the_oldest_and_counts_the_rest() {
     on_both(|kernel| {
         let attr = Attr { read_format: ReadFormat::ID | ReadFormat::LOST, ..attr() };
-        let Ok(event) = kernel.open(&attr) else { return ferf_testkit::skip("the kernel keeps no count of losses") };
+        let Ok(event) = kernel.open(&attr) else {
+            return ferf_testkit::skip("the kernel keeps no count of losses");
+        };
         let mut ring = event.map_ring(1).unwrap();
         event.control(Control::Enable).unwrap();
         (0..5000).for_each(|index| kernel.rename(&event, &index.to_string()));
         let (kept, reading) = (names(&mut ring), event.read().unwrap());
-        let counters = Counters::parse(&mut Reader::new(&reading, ByteOrder::NATIVE), attr.read_format).unwrap();
+        let counters =
+            Counters::parse(&mut Reader::new(&reading, ByteOrder::NATIVE), attr.read_format).unwrap();
         let counter = counters.iter().next().unwrap();
         assert_eq!((kept[0].as_str(), counter.id, kept.len() as u64 + counter.lost), ("0", event.id(), 5000));
     });
@@ -122,7 +129,8 @@ fn refusals_have_the_kernels_errnos() {
 fn waiting_tells_when_a_thread_has_gone() {
     on_both(|kernel| {
         let (host, stop) = (kernel.host(), Stop::new().unwrap());
-        let ((tell, told), (release, released)) = (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+        let ((tell, told), (release, released)) =
+            (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
         let thread = thread::spawn(move || {
             tell.send(fs::read_link("/proc/thread-self").unwrap()).unwrap();
             released.recv().unwrap_err();

@@ -9,6 +9,7 @@ use ferf_abi::{AttrFlags, BranchSampleType, SampleType};
 use ferf_capture::Target;
 use ferf_events::{CallGraph, Rate, Sampling};
 use ferf_host::{Host, machine};
+use ferf_unwind::Arch;
 
 use super::values::{self, AttachedLevel, CallGraphMode, Cpus, Frequency, RingSize};
 
@@ -215,9 +216,8 @@ impl Args {
             Some(CallGraphMode::FramePointers(depth)) => Some(CallGraph::FramePointers { depth }),
             Some(CallGraphMode::Lbr) => Some(CallGraph::LastBranches),
             Some(CallGraphMode::Dwarf(bytes)) => {
-                let [_, _, name] = machine::uname();
-                let arch = ferf_unwind::Arch::from_uname(&name)
-                    .with_context(|| format!("cannot unwind stacks on {name}; use --call-graph fp"))?;
+                let arch =
+                    arch().context("cannot unwind stacks on this architecture; use --call-graph fp")?;
                 let usual = if self.keep_stacks { KEPT_STACK_BYTES } else { UNWOUND_STACK_BYTES };
                 Some(CallGraph::StackCopy { registers: arch.sample_mask(), bytes: bytes.unwrap_or(usual) })
             }
@@ -230,10 +230,18 @@ impl Args {
             is_per_thread: self.per_thread,
             ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
             queue_bytes: None,
+            elf_machine: arch()
+                .and_then(|arch| (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))),
             delay: self.delay.unwrap_or_default(),
             build_ids: (!self.no_buildid).then_some(super::build_ids::read),
         }
     }
+}
+
+/// The kernel's architecture, which decides how registers are numbered.
+fn arch() -> Option<Arch> {
+    let [_, _, name] = machine::uname();
+    Arch::from_uname(&name)
 }
 
 fn only_if<T: Default>(is_wanted: bool, flags: T) -> T {

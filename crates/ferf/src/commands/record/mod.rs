@@ -32,8 +32,8 @@ pub struct Recorded {
     pub status: ExitStatus,
     /// The number of samples in it.
     pub samples: u64,
-    /// How many samples have a stack that reaches its root, if stacks were unwound.
-    pub whole_stacks: Option<u64>,
+    /// The share of the unwound stacks that reach their root, from 0 to 1, if any were unwound.
+    pub whole_stacks: Option<f64>,
     /// The size of the recording.
     pub bytes: u64,
 }
@@ -48,9 +48,9 @@ impl Recorded {
 
     fn summary(&self) -> String {
         let (megabytes, samples) = (self.bytes as f64 / f64::from(1 << 20), self.samples);
-        let whole =
-            self.whole_stacks.filter(|_| samples > 0).map(|whole| 100.0 * whole as f64 / samples as f64);
-        let whole = whole.map_or(String::new(), |share| format!(", {share:.1}% with whole stacks"));
+        let whole = self
+            .whole_stacks
+            .map_or(String::new(), |share| format!(", {:.1}% of stacks whole", 100.0 * share));
         let path = printable(self.path.as_os_str().as_bytes());
         format!("[ ferf record: Captured and wrote {megabytes:.3} MB {path} ({samples} samples{whole}) ]")
     }
@@ -159,13 +159,13 @@ fn exec_error(args: &Args, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot run {}: {error}{remedy}", printable(program.as_bytes()))
 }
 
-/// Moves the session's records to the recording. Returns the number of whole stacks, if it unwinds.
+/// Moves the session's records to the recording. Returns the share of whole stacks, if it unwinds.
 fn copy(
     session: &mut Session,
     recording: &mut Recording,
     unwinds: bool,
     stop: &Stop,
-) -> anyhow::Result<Option<u64>> {
+) -> anyhow::Result<Option<f64>> {
     let mut write = |records: &[u8]| recording.write(records).inspect_err(|_| stop.raise());
     if !unwinds {
         let mut chunk = Chunk::default();
@@ -178,7 +178,9 @@ fn copy(
     let search =
         SearchOptions { recorded_hostname: hostname, recorded_release: os_release, ..Default::default() };
     let summary = unwinding::run(session, &ferf_analysis::Options { search, ..Default::default() }, write)?;
-    summary.damage.map_or(Ok(Some(summary.whole_stacks)), |damage| Err(damage.into()))
+    let unwound = Some(summary.unwound_stacks()).filter(|&stacks| stacks > 0);
+    let share = unwound.map(|stacks| summary.whole_stacks as f64 / stacks as f64);
+    summary.damage.map_or(Ok(share), |damage| Err(damage.into()))
 }
 
 fn folder_size(path: &Path) -> u64 {
