@@ -9,8 +9,9 @@ use crate::layout::{
 };
 use crate::{Feature, Features};
 
-/// perf 6.1 takes this number for the end of a pipe's features, and `report` fails on any above it.
-const END_OF_FEATURES: Feature = Feature(32);
+/// `perf report` 6.1 fails on a piped feature above this number, and takes this one for the end of them.
+/// 7.3 complains of that same mark, and neither needs it, so none is written.
+const FIRST_UNPIPED: Feature = Feature(32);
 /// Before 6.6, perf looks for a piped event's ids after an attr of its own size, which in 6.1 is this.
 const LEAST_PIPED_ATTR_SIZE: usize = 128;
 
@@ -78,11 +79,9 @@ pub fn pipe_start(events: &[Event], features: &Features, order: ByteOrder) -> Re
         }
     }
     let is_piped = |(feature, section): &(Feature, Vec<u8>)| {
-        (Feature::HOSTNAME..END_OF_FEATURES).contains(feature) && !section.is_empty()
+        (Feature::HOSTNAME..FIRST_UNPIPED).contains(feature) && !section.is_empty()
     };
-    for (feature, section) in
-        features.encode(order).into_iter().filter(is_piped).chain([(END_OF_FEATURES, Vec::new())])
-    {
+    for (feature, section) in features.encode(order).into_iter().filter(is_piped) {
         // A pipe has no way to carry a section that is larger than a record.
         let _ = Record::write(&mut bytes, order, RecordType::HEADER_FEATURE, 0, |w| {
             w.u64(feature.0.into()).bytes(&section);

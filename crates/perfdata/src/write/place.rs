@@ -1,12 +1,17 @@
 //! Makes a recording's file or directory, without losing what was there.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
+
+use rustix::process::geteuid;
 
 use super::WriteError;
 use crate::layout::{MAIN_FILE, data_file_number};
+
+/// Recordings hold stack contents and kernel addresses, so only their owner may read them.
+const PRIVATE: u32 = 0o600;
 
 /// Opens a FIFO or a device as it is, and anything else afresh.
 pub fn create_file(path: &Path) -> Result<File, WriteError> {
@@ -14,6 +19,14 @@ pub fn create_file(path: &Path) -> Result<File, WriteError> {
     let is_descriptor = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
     if is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file() && !existing.is_dir()) {
         return Ok(OpenOptions::new().write(true).truncate(true).open(path)?);
+    }
+    // Whoever made an empty file for us, with mktemp say, may still hold it open.
+    let is_ours_and_empty =
+        |file: fs::Metadata| file.is_file() && file.len() == 0 && file.uid() == geteuid().as_raw();
+    if fs::symlink_metadata(path).is_ok_and(is_ours_and_empty) {
+        let file = OpenOptions::new().write(true).open(path)?;
+        file.set_permissions(Permissions::from_mode(PRIVATE))?;
+        return Ok(file);
     }
     make_room(path)?;
     Ok(create_private(path)?)
@@ -26,9 +39,8 @@ pub fn create_directory(path: &Path) -> Result<File, WriteError> {
     Ok(create_private(&path.join(MAIN_FILE))?)
 }
 
-/// Recordings hold stack contents and kernel addresses, so only their owner may read them.
 pub fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+    OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(path)
 }
 
 fn make_room(path: &Path) -> Result<(), WriteError> {

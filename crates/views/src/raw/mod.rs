@@ -25,7 +25,7 @@ mod topology;
 
 use ferf_abi::{Chunk, Damage, Source};
 
-pub use build_ids::write_build_ids;
+pub use build_ids::BuildIdList;
 pub use data_source::write_data_source;
 pub use dump::{Dump, write_dump, write_record_dump};
 pub use events::{EventDetail, write_events};
