@@ -277,10 +277,7 @@ impl Elf {
     }
 
     /// The entries of a REL or RELA section.
-    pub(crate) fn relocations<'a>(
-        &'a self,
-        table: &SectionHeader,
-    ) -> impl DoubleEndedIterator<Item = Relocation> {
+    pub(crate) fn relocations(&self, table: &SectionHeader) -> impl DoubleEndedIterator<Item = Relocation> {
         let (word, words) = (if self.is_64 { 8 } else { 4 }, if table.kind == elf::SHT_RELA { 3 } else { 2 });
         let read = if self.is_64 { relocation::<Elf64> } else { relocation::<Elf32> };
         let entries = self.stored(table).unwrap_or_default().chunks_exact(word * words);

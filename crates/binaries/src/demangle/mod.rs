@@ -25,7 +25,9 @@ pub(crate) fn display_name(raw: &[u8], demangle: bool) -> Cow<'_, str> {
 }
 
 fn rust(name: &str) -> Option<String> {
-    rustc_demangle::try_demangle(name).ok().map(|name| format!("{name:#}"))
+    // Only the hash tells Rust's older mangling from the name of a C++ variable.
+    let is_rust = name.starts_with("_R") || name.contains("17h");
+    is_rust.then(|| rustc_demangle::try_demangle(name))?.ok().map(|name| format!("{name:#}"))
 }
 
 fn cpp(name: &str) -> Option<String> {

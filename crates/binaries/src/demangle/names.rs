@@ -74,6 +74,13 @@ impl<'a> Parser<'a> {
             "TW" => ("TLS wrapper function for %", self.name()?.0),
             "TA" => ("template parameter object for %", self.template_argument()?),
             "GV" => ("guard variable for %", self.name()?.0),
+            "GR" => {
+                let (variable, _) = self.name()?;
+                // The first temporary's `_` reads as the end of a local name.
+                let number = self.index(36).unwrap_or(0);
+                let number = self.add(Node::Number(number));
+                return Some(self.format("reference temporary #% for %", &[number, variable]));
+            }
             "GA" => ("hidden alias for %", self.encoding(false)?),
             "GT" if self.eat("n") => ("non-transaction clone for %", self.encoding(false)?),
             "GT" if self.eat("t") => ("transaction clone for %", self.encoding(false)?),

@@ -1,0 +1,8 @@
+//! Checks names, inlines and lines against binutils, LLVM and perf, on binaries built here.
+
+mod fixture;
+mod kernel;
+mod layouts;
+mod lists;
+mod names;
+mod search;
