@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ferf_abi::{Attr, AttrFlags, BranchSampleType, EventType, ReadFormat, SampleType};
 use ferf_host::{Errno, Handle, Host, Subject, machine};
 
+use crate::sampling::limit_call_chain;
 use crate::{Plan, PlannedEvent, PlannedGroup, names};
 
 /// The kernel's refusal of one event of a plan.
@@ -159,6 +160,7 @@ impl PlannedEvent {
             return false;
         }
         self.attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+        limit_call_chain(&mut self.attr);
         self.note_modifier('u');
         notices.push(format!(
             "recording user space only, as kernel.perf_event_paranoid is {paranoid}; the kernel needs 1, or root"

@@ -61,7 +61,7 @@ pub struct Sampling {
     pub excluded: AttrFlags,
     /// The clock of the timestamps, if not the kernel's own for events.
     pub clock: Option<i32>,
-    /// Side-band beyond mappings and tasks: `CONTEXT_SWITCH`, `BUILD_ID`.
+    /// Side-band beyond mappings and tasks: `CONTEXT_SWITCH`, `BUILD_ID`, `MMAP_DATA`.
     pub sideband: AttrFlags,
     /// Whether side-band needs an event of its own, since it is wanted where or when samples are not.
     pub has_separate_sideband: bool,
@@ -143,6 +143,7 @@ impl Sampling {
         }
         attr.sample_type.set(SampleType::CALLCHAIN, self.call_graph.is_some());
         attr.sample_type.set(SampleType::BRANCH_STACK, !attr.branch_sample_type.is_empty());
+        limit_call_chain(attr);
     }
 
     fn add_sideband(&self, plan: &mut Plan) {
@@ -164,6 +165,13 @@ impl Sampling {
         let (name, modifiers) = ("dummy:u".into(), "u".into());
         let dummy = PlannedEvent { name, modifiers, attr, origin: usize::MAX, ..Default::default() };
         plan.groups.push(PlannedGroup { name: None, events: vec![dummy] });
+    }
+}
+
+/// Newer kernels want privilege for a chain that could hold their frames, even where no sample can.
+pub(crate) fn limit_call_chain(attr: &mut Attr) {
+    if attr.sample_type.contains(SampleType::CALLCHAIN) && attr.flags.contains(AttrFlags::EXCLUDE_KERNEL) {
+        attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod container;
 mod raw;
+mod record;
 
 use std::process::Command;
 

@@ -203,7 +203,9 @@ impl Args {
             excluded: only_if(self.all_user, AttrFlags::EXCLUDE_KERNEL)
                 | only_if(self.all_kernel, AttrFlags::EXCLUDE_USER),
             clock: self.clockid,
-            sideband: only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
+            // To unwind, older perfs look for a file's first mapping, which is not executable.
+            sideband: only_if(self.keep_stacks, AttrFlags::MMAP_DATA)
+                | only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
                 | only_if(!self.no_buildid, AttrFlags::BUILD_ID),
             has_separate_sideband: watches_cpus || self.delay.is_some_and(|delay| !delay.is_zero()),
         })
