@@ -2,6 +2,10 @@
 
 mod commands;
 mod input;
+mod output;
+mod progress;
+mod selection;
+mod time_ranges;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

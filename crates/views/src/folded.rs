@@ -15,6 +15,13 @@ pub enum Unit {
     Period,
 }
 
+impl Unit {
+    /// Samples if each stands for as many events, since those are easier to read; and else the period.
+    pub fn truest(profile: &Profile, events: &[usize]) -> Self {
+        if profile.has_one_period(events) { Self::Samples } else { Self::Period }
+    }
+}
+
 /// The stacks of a profile to show as one.
 #[derive(Clone, Copy)]
 pub struct Stacks<'a> {

@@ -1,3 +1,14 @@
 //! Text, JSON and flame graph output.
+//!
+//! [`report`], [`folded`] and [`flame_graph`] show a profile; [`script`] prints samples in time order; [`raw`]
+//! shows the container and its records as they are. [`notes`] words what any of them had to leave out.
 
+mod digits;
+pub mod flame_graph;
+pub mod folded;
+pub mod hottest;
+pub mod notes;
 pub mod raw;
+pub mod report;
+pub mod script;
+mod source_line;

@@ -15,6 +15,8 @@ pub enum CodeKey {
     Dso,
     /// Its function.
     Symbol,
+    /// Its function; or its binary, if the function has no name.
+    NamedSymbol,
     /// Its function, and the offset in that.
     Offset,
     /// Its source line.
@@ -89,7 +91,8 @@ impl Value {
         let dso = &names.function(location.function).dso;
         match (key, &location.line) {
             (CodeKey::Dso, _) if &**dso != "[unknown]" => Self::Text(dso.clone()),
-            (CodeKey::Symbol, _) => Self::Function(location.function),
+            (CodeKey::NamedSymbol, _) if names.function(location.function).name.is_err() => Self::Text(dso.clone()),
+            (CodeKey::Symbol | CodeKey::NamedSymbol, _) => Self::Function(location.function),
             (CodeKey::Offset, _) => Self::Offset(location.function, location.offset),
             (CodeKey::Line, Some(line @ Line::Known(..))) => Self::Line(line.clone(), None),
             (CodeKey::Line, Some(line)) => Self::Line(line.clone(), Some(location.function)),

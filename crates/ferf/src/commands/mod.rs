@@ -1,27 +1,49 @@
 //! One module for each subcommand: its flags, and the wiring that runs it.
 
 mod buildid_list;
+mod container;
 mod evlist;
+mod export;
+mod profile;
 mod record;
+mod report;
+mod script;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the build ids in a recording
-    BuildidList(buildid_list::Args),
-    /// List the events in a recording
-    Evlist(evlist::Args),
+    /// Record a command, then list its hottest functions and draw a flame graph
+    Profile(Box<profile::Args>),
     /// Sample a command, running tasks or whole CPUs into a perf.data
     Record(Box<record::Args>),
+    /// Show where a recording's samples fell
+    Report(Box<report::Args>),
+    /// Print a recording's samples in time order
+    Script(Box<script::Args>),
+    /// Write a recording's stacks as a flame graph or as folded lines
+    Export(Box<export::Args>),
+    /// List the events in a recording
+    Evlist(evlist::Args),
+    /// List the build ids in a recording
+    BuildidList(buildid_list::Args),
 }
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::BuildidList(args) => buildid_list::run(args),
-            Self::Evlist(args) => evlist::run(args),
+            Self::Profile(args) => profile::run(*args),
             Self::Record(args) => record::run(&args),
+            Self::Report(args) => report::run(&args),
+            Self::Script(args) => script::run(&args),
+            Self::Export(args) => export::run(&args),
+            Self::Evlist(args) => evlist::run(args),
+            Self::BuildidList(args) => buildid_list::run(args),
         }
     }
+}
+
+/// Freeing a large profile piece by piece takes longer than the exit that follows.
+fn leave_to_exit<T>(results: T) {
+    std::mem::forget(results);
 }

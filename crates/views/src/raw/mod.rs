@@ -31,6 +31,7 @@ pub use dump::{Dump, write_dump, write_record_dump};
 pub use events::{EventDetail, write_events};
 pub use header::write_header;
 pub use notation::HexBytes;
+pub(crate) use notation::size_name;
 pub use sideband::write_sideband;
 pub use stats::write_stats;
 

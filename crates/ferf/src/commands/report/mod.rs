@@ -1,0 +1,226 @@
+//! `ferf report`: where the samples fell, summed by sort keys.
+
+mod call_graph;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail, ensure};
+use ferf_abi::{BranchSampleType, Event, EventType, SampleType, Source};
+use ferf_analysis::{Dimension, Names, Profile, SortKey};
+use ferf_perfdata::{Form, Reader};
+use ferf_views::report::{self, Column, Grouping, Report, ReportSpec};
+use ferf_views::{notes, raw};
+
+use self::call_graph::CallGraphRequest;
+use super::container::ContainerArgs;
+use crate::input::InputArgs;
+use crate::output;
+use crate::progress::Progress;
+use crate::selection::{FilterArgs, NamingArgs};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferf report --no-children -g none --sort dso,symbol --percent-limit 1")]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+    /// Print text, which is the default
+    #[arg(long, overrides_with = "json")]
+    stdio: bool,
+    /// Print JSON
+    #[arg(long, conflicts_with_all = ["hierarchy", "header", "stats"])]
+    json: bool,
+    /// What tells rows apart, such as comm,dso,symbol,srcline; start with + to add to the default
+    #[arg(short, long, value_name = "KEY,...")]
+    sort: Option<String>,
+    /// Give callers a row with the weight of all that they call [default with stacks]
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    /// Count each sample only for the code that it was taken in
+    #[arg(long)]
+    no_children: bool,
+    /// The graph under each row: graph|fractal|flat|folded|none, a threshold, a limit, caller|callee,
+    /// function|srcline|address, percent|period|count
+    #[arg(short = 'g', long, num_args = 0..=1, default_missing_value = "", value_parser = CallGraphRequest::parse, value_name = "WORD,...")]
+    call_graph: Option<CallGraphRequest>,
+    /// Leave the graphs out, as -g none does
+    #[arg(long, overrides_with = "call_graph")]
+    no_call_graph: bool,
+    /// Lead graphs from callers to callees
+    #[arg(short = 'G', long)]
+    inverted: bool,
+    /// Show the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show the sum of the samples' periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Put this between columns; its first character becomes a dot inside them
+    #[arg(short = 't', long, value_name = "SEPARATOR")]
+    field_separator: Option<String>,
+    /// Make each sort key a level of a tree
+    #[arg(short = 'H', long)]
+    hierarchy: bool,
+    /// Put events side by side, even if they were not recorded as a group
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+    /// Give each event its own table
+    #[arg(long)]
+    no_group: bool,
+    /// Count recorded branches in place of samples [default with branches]
+    #[arg(short, long, overrides_with = "no_branch_stack")]
+    branch_stack: bool,
+    /// Count samples even if branches were recorded
+    #[arg(long)]
+    no_branch_stack: bool,
+    /// Leave out rows and branches under this percentage
+    #[arg(long, value_parser = call_graph::percentage, value_name = "PERCENT")]
+    percent_limit: Option<f64>,
+    /// Whether percentages are of all samples, or of those that pass the filters
+    #[arg(long, value_parser = ["absolute", "relative"])]
+    percentage: Option<String>,
+    /// Leave out rows with no function name
+    #[arg(short = 'U', long)]
+    hide_unresolved: bool,
+    /// Print rows alone
+    #[arg(short, long)]
+    quiet: bool,
+    /// Print times to the nanosecond
+    #[arg(long)]
+    ns: bool,
+    /// Print source files with their folders
+    #[arg(long)]
+    full_source_path: bool,
+    /// Count the records of each type, in place of the usual output
+    #[arg(long)]
+    stats: bool,
+    #[command(flatten)]
+    container: ContainerArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    naming: NamingArgs,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut reader = args.input.open()?;
+    if args.container.print(&mut reader, args.input.path(), true)? {
+        return Ok(ExitCode::SUCCESS);
+    }
+    if args.stats {
+        output::warn_of_damage(output::to_stdout(|out| raw::write_stats(out, &mut reader))?);
+        return Ok(ExitCode::SUCCESS);
+    }
+    let spec = args.spec(&reader)?;
+    let mut options = args.naming.options()?;
+    options.filter = args.filter.filter(reader.description())?;
+    let progress = Progress::show(&mut options);
+    let profile = Profile::fold(&mut reader, &options, spec.detail())?;
+    let names = Names::new(&profile, spec.naming(), &options.filter);
+    drop(progress);
+
+    let report = Report { profile: &profile, names: &names, filter: &options.filter, spec: &spec };
+    output::to_stdout(|out| {
+        if args.json {
+            return report::write_json(out, &report);
+        }
+        if !(args.quiet || args.container.header) {
+            writeln!(out, "# To display the perf.data header info, please use --header/--header-only options.\n#")?;
+        }
+        report::write_text(out, &report)
+    })?;
+    output::warn(notes::about_input(&profile.summary));
+    if profile.totals.iter().all(|total| total.samples == 0) {
+        output::warn([no_samples(&profile).into()]);
+    }
+    super::leave_to_exit((profile, names));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn no_samples(profile: &Profile) -> &'static str {
+    if profile.summary.samples == 0 {
+        "the recording has no samples; record for longer, or with a higher -F"
+    } else {
+        "no samples pass the filters; widen or drop them"
+    }
+}
+
+impl Args {
+    fn spec(&self, reader: &Reader) -> anyhow::Result<ReportSpec> {
+        let events = &reader.description().events[..];
+        let any_has = |field: SampleType| events.iter().any(|event| event.attr.sample_type.intersects(field));
+        let has_branches = events.iter().any(|Event { attr, .. }| {
+            attr.sample_type.contains(SampleType::BRANCH_STACK) && !attr.branch_sample_type.contains(BranchSampleType::CALL_STACK)
+        });
+        ensure!(has_branches || !self.branch_stack, "the recording has no branches; record with -b");
+        let has_stacks = any_has(SampleType::CALLCHAIN | SampleType::STACK_USER);
+        ensure!(has_stacks || !self.call_graph.is_some_and(CallGraphRequest::wants_graphs), "the recording has no stacks; record with -g");
+        ensure!(self.field_separator.as_deref() != Some("."), "a dot cannot separate columns, since it stands for separators in them");
+
+        let branches = has_branches && !self.no_branch_stack;
+        let is_traced = reader.header().form != Form::Pipe && events.iter().all(|event| event.attr.kind == EventType::TRACEPOINT);
+        let columns = self.columns(match (branches, is_traced) {
+            (true, _) => "comm,dso_from,symbol_from,symbol_to,cycles",
+            (false, true) => "trace",
+            (false, false) => "comm,dso,symbol",
+        })?;
+        for column in &columns {
+            ensure!(branches || !column.is_for_branches(), "the sort key {} needs branches; record with -b", column.name);
+            if let Some((_, flag)) = needs(column.key).filter(|(field, _)| !any_has(*field)) {
+                bail!("the recording lacks what the sort key {} needs; record with {flag}", column.name);
+            }
+        }
+        let has_stacks = has_stacks && !branches;
+        let children = has_stacks && !self.no_children;
+        let request = self.call_graph.unwrap_or_default().with_threshold(self.percent_limit);
+        Ok(ReportSpec {
+            columns,
+            branches,
+            children,
+            graph: request.style(children || self.inverted).filter(|_| has_stacks && !self.no_call_graph),
+            inlines: self.naming.inlines(),
+            grouping: match (self.json || self.no_group, self.group) {
+                (true, _) => Grouping::Apart,
+                (false, true) => Grouping::Always,
+                (false, false) => Grouping::AsRecorded,
+            },
+            is_hierarchy: self.hierarchy,
+            is_relative: self.percentage.as_deref() == Some("relative"),
+            percent_limit: self.percent_limit.unwrap_or(0.0),
+            hides_unnamed: self.hide_unresolved,
+            shows_samples: self.show_nr_samples,
+            shows_period: self.show_total_period,
+            separator: self.field_separator.clone().filter(|separator| !separator.is_empty()),
+            is_quiet: self.quiet,
+            nanoseconds: self.ns,
+            full_source_path: self.full_source_path,
+            time_text: self.filter.time.clone(),
+        })
+    }
+
+    fn columns(&self, default: &str) -> anyhow::Result<Vec<Column>> {
+        let sort = self.sort.as_deref().unwrap_or(default);
+        let sort = sort.strip_prefix('+').map_or(sort.into(), |more| format!("{default},{more}"));
+        let mut columns: Vec<Column> = Vec::new();
+        // Rows are always in order of their overhead.
+        for name in sort.split([',', ' ']).filter(|name| !["", "overhead", "overhead_children"].contains(name)) {
+            let unknown = || format!("ferf cannot sort by '{name}'; the keys are {}", Column::names().collect::<Vec<_>>().join(", "));
+            let column = Column::named(name).with_context(unknown)?;
+            if !columns.contains(&column) {
+                columns.push(column);
+            }
+        }
+        ensure!(!columns.is_empty(), "--sort needs at least one key, such as symbol");
+        Ok(columns)
+    }
+}
+
+/// The sample field that a sort key reads, and the flag that records it.
+fn needs(key: SortKey) -> Option<(SampleType, &'static str)> {
+    match key {
+        SortKey::Sample(Dimension::Time(_)) => Some((SampleType::TIME, "-T")),
+        SortKey::Sample(Dimension::Weight(0)) => Some((SampleType::WEIGHT | SampleType::WEIGHT_STRUCT, "-W")),
+        SortKey::Sample(Dimension::Weight(_)) => Some((SampleType::WEIGHT_STRUCT, "-W on a CPU that has it")),
+        SortKey::Sample(Dimension::DataAddress) => Some((SampleType::ADDR, "-d")),
+        _ => None,
+    }
+}

@@ -1,0 +1,117 @@
+//! `ferf script`: every sample in time order.
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use ferf_abi::{RecordType, Source};
+use ferf_views::script::{FieldRequest, ScriptSpec};
+use ferf_views::{notes, script};
+
+use super::container::ContainerArgs;
+use crate::input::InputArgs;
+use crate::output;
+use crate::progress::Progress;
+use crate::selection::{FilterArgs, NamingArgs};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ferf script -F comm,tid,time,ip,sym --ns")]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+    /// The fields to print, or +FIELD and -FIELD to change the default ones; KIND:FIELDS for one kind of event
+    #[arg(short = 'F', long, allow_hyphen_values = true, value_name = "FIELD,...")]
+    fields: Vec<FieldRequest>,
+    /// Print each sample on one line, without its stack
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+    /// Print times to the nanosecond
+    #[arg(long)]
+    ns: bool,
+    /// Print source files with their folders
+    #[arg(long)]
+    full_source_path: bool,
+    /// Do not decode hardware traces, which ferf never does
+    #[arg(long)]
+    no_itrace: bool,
+    #[command(flatten)]
+    shown: ShownArgs,
+    #[command(flatten)]
+    container: ContainerArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    naming: NamingArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Other records")]
+struct ShownArgs {
+    /// Print forks, exits and changes of name
+    #[arg(long)]
+    show_task_events: bool,
+    /// Print mappings
+    #[arg(long)]
+    show_mmap_events: bool,
+    /// Print context switches
+    #[arg(long)]
+    show_switch_events: bool,
+    /// Print namespaces
+    #[arg(long)]
+    show_namespace_events: bool,
+    /// Print control groups
+    #[arg(long)]
+    show_cgroup_events: bool,
+    /// Print losses
+    #[arg(long)]
+    show_lost_events: bool,
+    /// Print the ends of rounds
+    #[arg(long)]
+    show_round_events: bool,
+    /// Print BPF programs and kernel symbols
+    #[arg(long)]
+    show_bpf_events: bool,
+    /// Print changes to kernel code, and kernel symbols
+    #[arg(long)]
+    show_text_poke_events: bool,
+}
+
+impl ShownArgs {
+    fn records(&self) -> Vec<RecordType> {
+        let choices: [(bool, &[RecordType]); 9] = [
+            (self.show_task_events, &[RecordType::COMM, RecordType::FORK, RecordType::EXIT]),
+            (self.show_mmap_events, &[RecordType::MMAP, RecordType::MMAP2]),
+            (self.show_switch_events, &[RecordType::SWITCH, RecordType::SWITCH_CPU_WIDE]),
+            (self.show_namespace_events, &[RecordType::NAMESPACES]),
+            (self.show_cgroup_events, &[RecordType::CGROUP]),
+            (self.show_lost_events, &[RecordType::LOST]),
+            (self.show_round_events, &[RecordType::FINISHED_ROUND]),
+            (self.show_bpf_events, &[RecordType::KSYMBOL, RecordType::BPF_EVENT, RecordType::BPF_METADATA]),
+            (self.show_text_poke_events, &[RecordType::KSYMBOL, RecordType::TEXT_POKE]),
+        ];
+        choices.into_iter().filter(|(is_shown, _)| *is_shown).flat_map(|(_, kinds)| kinds).copied().collect()
+    }
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut reader = args.input.open()?;
+    if args.container.print(&mut reader, args.input.path(), false)? {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut options = args.naming.options()?;
+    options.filter = args.filter.filter(reader.description())?;
+    let spec = ScriptSpec {
+        fields: args.fields.clone(),
+        stacks: !args.hide_call_graph,
+        inlines: args.naming.inlines(),
+        nanoseconds: args.ns,
+        full_source_path: args.full_source_path,
+        shown_records: args.shown.records(),
+    };
+    // On a terminal or through a pager, the output itself shows progress, and a line over it would garble it.
+    let mut out = output::stdout()?;
+    let progress = (!io::stdout().is_terminal() && out.metadata()?.is_file()).then(|| Progress::show(&mut options));
+    let summary = script::write(&mut out, &mut reader, &options, &spec)?;
+    drop(progress);
+    output::warn(notes::about_input(&summary));
+    Ok(ExitCode::SUCCESS)
+}
