@@ -79,7 +79,10 @@ impl Frame {
         let levels = self.binary().map_or_else(Vec::new, |binary| binary.source(self.code_offset()));
         let printable_level = |SourceFrame { mut function, mut file, line }| {
             function.iter_mut().chain(&mut file).for_each(make_printable);
-            (function.unwrap_or_else(|| "??".into()), file.zip(line).map(|(file, line)| Line::Known(file, line)))
+            (
+                function.unwrap_or_else(|| "??".into()),
+                file.zip(line).map(|(file, line)| Line::Known(file, line)),
+            )
         };
         levels.into_iter().map(printable_level).collect()
     }

@@ -84,12 +84,20 @@ impl Names {
     pub fn new(profile: &Profile, naming: Naming, filter: &Filter) -> Self {
         let frames = &profile.frames;
         let place = |(id, frame): (FrameId, &Frame)| {
-            (frame.object.as_ref().map_or(u32::MAX, |object| object.id), frame.offset, frame.mode, frame.is_return, id)
+            (
+                frame.object.as_ref().map_or(u32::MAX, |object| object.id),
+                frame.offset,
+                frame.mode,
+                frame.is_return,
+                id,
+            )
         };
         let mut order: Vec<_> = (0..).zip(frames).map(place).collect();
         let found: Vec<Vec<FoundFunction>> = profile.pool.install(|| {
             order.par_sort_unstable();
-            let name_all = |job: &[(_, _, _, _, FrameId)]| look_up(job.iter().map(|key| &frames[key.4 as usize]), naming, filter);
+            let name_all = |job: &[(_, _, _, _, FrameId)]| {
+                look_up(job.iter().map(|key| &frames[key.4 as usize]), naming, filter)
+            };
             // Loading a binary's tables holds up all who need them, so binaries first load side by side.
             let objects: Vec<_> = order.chunk_by(|a, b| a.0 == b.0).collect();
             objects.par_iter().with_max_len(1).for_each(|same| drop(name_all(&same[same.len() - 1..])));
@@ -121,14 +129,22 @@ impl Names {
         let mut levels = Vec::new();
         for (name, line) in inlined {
             let outer = self.function(function);
+            if outer.name.as_ref() == Ok(&name) {
+                levels.push(self.locations.intern(Location { function, line, offset }));
+                continue;
+            }
             let is_wanted = match &filter.symbols[..] {
                 [] => self.wanted[function as usize],
                 _ => filter.wants_code([&*outer.dso; 2], Some(&name)),
             };
-            let function = self.number(Function { name: Ok(name), is_inlined: true, dso: outer.dso.clone(), ..*outer }, is_wanted);
+            let function = self.number(
+                Function { name: Ok(name), is_inlined: true, dso: outer.dso.clone(), ..*outer },
+                is_wanted,
+            );
             levels.push(self.locations.intern(Location { function, line, offset }));
         }
-        let own = (own_line != line).then(|| self.locations.intern(Location { function, line: own_line, offset }));
+        let own =
+            (own_line != line).then(|| self.locations.intern(Location { function, line: own_line, offset }));
         let outermost = self.locations.intern(Location { function, line, offset });
         (self.levels.push(levels.into_iter().chain([outermost])), own.unwrap_or(outermost))
     }
@@ -162,7 +178,9 @@ impl Names {
     /// For each event, the samples that pass the whole filter.
     pub fn wanted_totals(&self, profile: &Profile) -> Vec<Weight> {
         let mut totals = vec![Weight::default(); profile.totals.len()];
-        for (key, weight) in profile.entries.iter().filter(|(key, _)| self.is_wanted(self.own_location(key.instruction))) {
+        for (key, weight) in
+            profile.entries.iter().filter(|(key, _)| self.is_wanted(self.own_location(key.instruction)))
+        {
             totals[profile.event_of(key)] += *weight;
         }
         totals
@@ -172,24 +190,33 @@ impl Names {
     pub fn unnamed(&self, profile: &Profile) -> Vec<(Unnamed, Arc<str>, Weight)> {
         let mut causes = foldhash::HashMap::<_, Weight>::default();
         for (key, weight) in &profile.entries {
-            let function = self.function(self.locations[self.own_location(key.instruction) as usize].function);
+            let function =
+                self.function(self.locations[self.own_location(key.instruction) as usize].function);
             if let Err(reason) = &function.name {
                 *causes.entry((reason, &function.dso)).or_default() += *weight;
             }
         }
-        let mut causes: Vec<_> = causes.into_iter().map(|((reason, dso), weight)| (reason.clone(), dso.clone(), weight)).collect();
+        let mut causes: Vec<_> =
+            causes.into_iter().map(|((reason, dso), weight)| (reason.clone(), dso.clone(), weight)).collect();
         causes.sort_by_key(|(reason, dso, weight)| (u64::MAX - weight.samples, dso.clone(), reason.reason()));
         causes
     }
 }
 
 /// Names frames that are in order, so that neighbours share a function and its name is demangled once.
-fn look_up<'a>(frames: impl Iterator<Item = &'a Frame>, naming: Naming, filter: &Filter) -> Vec<FoundFunction> {
+fn look_up<'a>(
+    frames: impl Iterator<Item = &'a Frame>,
+    naming: Naming,
+    filter: &Filter,
+) -> Vec<FoundFunction> {
     let (mut found, mut last) = (Vec::<FoundFunction>::new(), None);
     for frame in frames {
         let symbol = frame.symbol();
         let details = look_inside(frame, symbol.as_ref().ok(), naming);
-        let identity = symbol.as_ref().ok().map(|&symbol| (frame.object.as_ref().map(|object| object.id), symbol, frame.mode));
+        let identity = symbol
+            .as_ref()
+            .ok()
+            .map(|&symbol| (frame.object.as_ref().map(|object| object.id), symbol, frame.mode));
         let is_same = std::mem::replace(&mut last, identity) == identity && identity.is_some();
         if let Some(same) = found.last_mut().filter(|_| is_same) {
             same.frames.push(details);
@@ -199,7 +226,12 @@ fn look_up<'a>(frames: impl Iterator<Item = &'a Frame>, naming: Naming, filter: 
         let offset = symbol.as_ref().map_or(frame.offset, |symbol| symbol.start);
         let name = symbol.map(|symbol| frame.symbol_name(symbol));
         let is_wanted = filter.wants_code([&path, &dso], name.as_deref().ok());
-        let dso = found.last().map(|last| &last.function.dso).filter(|last| ***last == *dso).cloned().unwrap_or_else(|| dso.into());
+        let dso = found
+            .last()
+            .map(|last| &last.function.dso)
+            .filter(|last| ***last == *dso)
+            .cloned()
+            .unwrap_or_else(|| dso.into());
         let function = Function { dso, name, offset, is_inlined: false, mode: frame.mode };
         found.push(FoundFunction { function, is_wanted, frames: vec![details] });
     }
@@ -209,7 +241,8 @@ fn look_up<'a>(frames: impl Iterator<Item = &'a Frame>, naming: Naming, filter: 
 fn look_inside(frame: &Frame, symbol: Option<&Symbol>, naming: Naming) -> FoundFrame {
     let offset = symbol.map(|symbol| frame.offset.wrapping_sub(symbol.start));
     let has_inlines = naming.inlines && symbol.is_some();
-    let mut found = FoundFrame { offset: offset.filter(|_| naming.offsets).unwrap_or(0), ..FoundFrame::default() };
+    let mut found =
+        FoundFrame { offset: offset.filter(|_| naming.offsets).unwrap_or(0), ..FoundFrame::default() };
     if naming.lines {
         let unknown = Line::Unknown(offset.unwrap_or_else(|| frame.link_address()));
         let mut levels = frame.source();

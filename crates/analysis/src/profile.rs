@@ -135,7 +135,8 @@ impl Profile {
     /// Whether the samples of these events weigh the same in every stack.
     pub fn has_one_period(&self, events: &[usize]) -> bool {
         let weights = self.entries.iter().filter(|(key, _)| events.contains(&self.event_of(key)));
-        let mut periods = weights.map(|(_, weight)| (weight.period / weight.samples, weight.period % weight.samples));
+        let mut periods =
+            weights.map(|(_, weight)| (weight.period / weight.samples, weight.period % weight.samples));
         periods.next().is_none_or(|first| first.1 == 0 && periods.all(|period| period == first))
     }
 

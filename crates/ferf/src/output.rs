@@ -38,7 +38,10 @@ pub fn to_path(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>
         }
         let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let permissions = existing.map_or(Permissions::from_mode(0o666), |file| file.permissions());
-        let new = tempfile::Builder::new().prefix(".ferf-").permissions(permissions).tempfile_in(target.parent().unwrap_or(&target))?;
+        let new = tempfile::Builder::new()
+            .prefix(".ferf-")
+            .permissions(permissions)
+            .tempfile_in(target.parent().unwrap_or(&target))?;
         buffered(new.as_file(), write)?;
         Ok(new.persist(&target).map(drop)?)
     };

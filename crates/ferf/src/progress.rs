@@ -26,7 +26,8 @@ impl Progress {
         }
         let percent = Arc::new(AtomicU32::new(0));
         let reported = percent.clone();
-        options.progress = Some(Arc::new(move |share| reported.store((100.0 * share) as u32, Ordering::Relaxed)));
+        options.progress =
+            Some(Arc::new(move |share| reported.store((100.0 * share) as u32, Ordering::Relaxed)));
         let (stop, stopped) = mpsc::channel();
         let draw = move || {
             let mut spinner = ['|', '/', '-', '\\'].into_iter().cycle();

@@ -75,10 +75,19 @@ impl NamingArgs {
 
     /// Options that let every sample through.
     pub fn options(&self) -> anyhow::Result<Options> {
-        for (flag, path) in [("--symfs", &self.symfs), ("--kallsyms", &self.kallsyms), ("--vmlinux", &self.vmlinux)] {
+        for (flag, path) in
+            [("--symfs", &self.symfs), ("--kallsyms", &self.kallsyms), ("--vmlinux", &self.vmlinux)]
+        {
             if let Some(path) = path {
-                let is_folder = fs::metadata(path).with_context(|| format!("cannot use {flag} {}", path.display()))?.is_dir();
-                ensure!(is_folder == (flag == "--symfs"), "{flag} takes a {}, unlike {}", if is_folder { "file" } else { "folder" }, path.display());
+                let is_folder = fs::metadata(path)
+                    .with_context(|| format!("cannot use {flag} {}", path.display()))?
+                    .is_dir();
+                ensure!(
+                    is_folder == (flag == "--symfs"),
+                    "{flag} takes a {}, unlike {}",
+                    if is_folder { "file" } else { "folder" },
+                    path.display()
+                );
             }
         }
         let search = SearchOptions {
@@ -88,13 +97,20 @@ impl NamingArgs {
             demangle: !self.no_demangle,
             ..SearchOptions::default()
         };
-        Ok(Options { search, threads: self.num_threads.map(NonZero::from), max_stack: self.max_stack, ..Options::default() })
+        Ok(Options {
+            search,
+            threads: self.num_threads.map(NonZero::from),
+            max_stack: self.max_stack,
+            ..Options::default()
+        })
     }
 }
 
 impl FilterArgs {
     pub fn filter(&self, description: &Description) -> anyhow::Result<Filter> {
-        let lacks_cpu = |event: &ferf_abi::Event| !event.attr.is_dummy() && !event.attr.sample_type.contains(ferf_abi::SampleType::CPU);
+        let lacks_cpu = |event: &ferf_abi::Event| {
+            !event.attr.is_dummy() && !event.attr.sample_type.contains(ferf_abi::SampleType::CPU)
+        };
         if !self.cpu.is_empty() && description.events.iter().any(lacks_cpu) {
             bail!("the samples do not say which CPU they ran on; record with --sample-cpu to use -C");
         }
@@ -123,8 +139,13 @@ fn names(lists: &[String]) -> anyhow::Result<Vec<String>> {
     for name in lists.iter().flat_map(|list| split_outside_brackets(list)) {
         match name.strip_prefix("file://") {
             Some(path) => {
-                let text = fs::read_to_string(path).with_context(|| format!("cannot read the list of names {path}"))?;
-                let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+                let text = fs::read_to_string(path)
+                    .with_context(|| format!("cannot read the list of names {path}"))?;
+                let lines = text
+                    .trim_start_matches('\u{feff}')
+                    .lines()
+                    .map(str::trim)
+                    .filter(|line| !line.is_empty());
                 let before = names.len();
                 names.extend(lines.map(str::to_owned));
                 ensure!(names.len() > before, "{path} lists no names; put one on each line");

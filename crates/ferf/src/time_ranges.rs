@@ -4,22 +4,28 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, anyhow};
 
-const FORMS: &str = "write START,STOP in seconds (either may be empty), 10%/2 for the second tenth, or 0%-10%";
+const FORMS: &str =
+    "write START,STOP in seconds (either may be empty), 10%/2 for the second tenth, or 0%-10%";
 
 /// The ranges in nanoseconds. Percentages are of the time between the first and the last sample.
 pub fn parse(text: &str, sample_times: Option<(u64, u64)>) -> anyhow::Result<Vec<RangeInclusive<u64>>> {
     let ranges: Option<Vec<_>> = if text.contains('%') {
         let times = sample_times.filter(|(first, last)| first < last);
-        let (first, last) = times.context("the recording does not say when its samples start and end; give --time in seconds")?;
+        let (first, last) = times
+            .context("the recording does not say when its samples start and end; give --time in seconds")?;
         let at = |percent: f64| first + ((last - first) as f64 * percent / 100.0).round() as u64;
         // A slice leaves its last nanosecond to the next, so that slices share no sample.
-        let range = |(start, end): (f64, f64)| at(start)..=if end >= 100.0 { last } else { at(end).saturating_sub(1) };
+        let range = |(start, end): (f64, f64)| {
+            at(start)..=if end >= 100.0 { last } else { at(end).saturating_sub(1) }
+        };
         text.split(',').map(|slice| percentages(slice.trim()).map(range)).collect()
     } else {
         let joined = text.split(',').map(str::trim).collect::<Vec<_>>().join(",");
         joined.split_whitespace().map(seconds_range).collect()
     };
-    let is_sound = |ranges: &Vec<RangeInclusive<u64>>| !ranges.is_empty() && !ranges.iter().any(RangeInclusive::is_empty);
+    let is_sound = |ranges: &Vec<RangeInclusive<u64>>| {
+        !ranges.is_empty() && !ranges.iter().any(RangeInclusive::is_empty)
+    };
     ranges.filter(is_sound).ok_or_else(|| anyhow!("cannot read --time '{text}'; {FORMS}"))
 }
 

@@ -51,7 +51,13 @@ pub fn hex16(value: u64) -> [u8; 16] {
     let blanks = (value | 1).leading_zeros() as usize / 4;
     std::array::from_fn(|index| {
         let digit = (value >> (60 - 4 * index)) as u8 & 15;
-        if index < blanks { b' ' } else if digit < 10 { b'0' + digit } else { b'a' - 10 + digit }
+        if index < blanks {
+            b' '
+        } else if digit < 10 {
+            b'0' + digit
+        } else {
+            b'a' - 10 + digit
+        }
     })
 }
 

@@ -48,12 +48,18 @@ pub(crate) fn write_heavier_than(out: &mut dyn Write, stacks: Stacks<'_>, min_sh
         for name in &stack.names[stack.shared..] {
             line.extend_from_slice(if ends.is_empty() { b"" } else { b";" });
             // A semicolon would split the name, as in Rust's `[T; N]`, and a leading `#` makes a comment.
-            let is_special = |(index, byte): (usize, u8)| if byte == b';' || (byte == b'#' && index == 0 && ends.is_empty()) { b':' } else { byte };
+            let is_special = |(index, byte): (usize, u8)| {
+                if byte == b';' || (byte == b'#' && index == 0 && ends.is_empty()) { b':' } else { byte }
+            };
             line.extend(name.bytes().enumerate().map(is_special));
             ends.push(line.len());
         }
         line.push(b' ');
-        digits::decimal(&mut line, if stacks.unit == Unit::Samples { stack.weight.samples } else { stack.weight.period }, 0);
+        digits::decimal(
+            &mut line,
+            if stacks.unit == Unit::Samples { stack.weight.samples } else { stack.weight.period },
+            0,
+        );
         line.push(b'\n');
         out.write_all(&line)
     })

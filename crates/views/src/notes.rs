@@ -14,19 +14,29 @@ pub fn about_input(summary: &Summary) -> Vec<String> {
         notes.push(format!("The recording is damaged {damage}. What comes before is shown; copy or record it again for the rest."));
     }
     if let Some(first) = &summary.first_malformed {
-        notes.push(format!("{} records could not be read and were skipped; the first is {first}.", summary.malformed_records));
+        notes.push(format!(
+            "{} records could not be read and were skipped; the first is {first}.",
+            summary.malformed_records
+        ));
     }
     if !summary.unknown_records.is_empty() {
-        let counts = summary.unknown_records.iter().take(8).map(|(kind, count)| format!("{count} of type {kind}"));
+        let counts =
+            summary.unknown_records.iter().take(8).map(|(kind, count)| format!("{count} of type {kind}"));
         let total: u64 = summary.unknown_records.values().sum();
-        notes.push(format!("{total} records of unknown types were skipped ({}).", counts.collect::<Vec<_>>().join(", ")));
+        notes.push(format!(
+            "{total} records of unknown types were skipped ({}).",
+            counts.collect::<Vec<_>>().join(", ")
+        ));
     }
     if summary.overflowed_window {
         notes.push("Records are too far out of order to sort in memory, so some may be misplaced; record with a smaller -m.".into());
     }
     if summary.lost() > 0 {
         let share = percent(summary.lost(), summary.lost().saturating_add(summary.samples));
-        notes.push(format!("{} samples ({share:.2}%) were lost in recording; record with a larger -m or a lower -F.", summary.lost()));
+        notes.push(format!(
+            "{} samples ({share:.2}%) were lost in recording; record with a larger -m or a lower -F.",
+            summary.lost()
+        ));
     }
     notes
 }
@@ -43,10 +53,17 @@ pub fn about_profile(profile: &Profile, names: &Names) -> Vec<String> {
     }
     let mut notes = Vec::new();
     if !causes.is_empty() {
-        notes.push(format!("{} of the samples have no function name:", share(causes.iter().map(|(.., count)| count).sum(), samples)));
+        notes.push(format!(
+            "{} of the samples have no function name:",
+            share(causes.iter().map(|(.., count)| count).sum(), samples)
+        ));
     }
     for (cause, dsos, count) in causes {
-        let more = dsos.len().checked_sub(NAMED_BINARIES).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+        let more = dsos
+            .len()
+            .checked_sub(NAMED_BINARIES)
+            .filter(|&more| more > 0)
+            .map(|more| format!(" and {more} more"));
         let dsos = dsos[..dsos.len().min(NAMED_BINARIES)].join(", ") + &more.unwrap_or_default();
         notes.push(format!("  {} in {dsos}: {}; {}.", share(count, samples), cause.reason(), cause.remedy()));
     }
@@ -57,8 +74,11 @@ pub fn about_profile(profile: &Profile, names: &Names) -> Vec<String> {
 /// Which unwound stacks lack their outer frames.
 pub fn about_stacks(summary: &Summary) -> Vec<String> {
     let stacks = summary.unwound_stacks();
-    let heading = format!("{} of the stacks do not reach their root:", share(stacks - summary.whole_stacks, stacks));
-    let causes = summary.incomplete_stacks.iter().map(|(cause, count)| format!("  {}: {}; {}.", share(*count, stacks), cause.reason(), cause.remedy()));
+    let heading =
+        format!("{} of the stacks do not reach their root:", share(stacks - summary.whole_stacks, stacks));
+    let causes = summary.incomplete_stacks.iter().map(|(cause, count)| {
+        format!("  {}: {}; {}.", share(*count, stacks), cause.reason(), cause.remedy())
+    });
     (stacks > summary.whole_stacks).then_some(heading).into_iter().chain(causes).collect()
 }
 

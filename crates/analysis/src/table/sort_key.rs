@@ -91,7 +91,9 @@ impl Value {
         let dso = &names.function(location.function).dso;
         match (key, &location.line) {
             (CodeKey::Dso, _) if &**dso != "[unknown]" => Self::Text(dso.clone()),
-            (CodeKey::NamedSymbol, _) if names.function(location.function).name.is_err() => Self::Text(dso.clone()),
+            (CodeKey::NamedSymbol, _) if names.function(location.function).name.is_err() => {
+                Self::Text(dso.clone())
+            }
             (CodeKey::Symbol | CodeKey::NamedSymbol, _) => Self::Function(location.function),
             (CodeKey::Offset, _) => Self::Offset(location.function, location.offset),
             (CodeKey::Line, Some(line @ Line::Known(..))) => Self::Line(line.clone(), None),

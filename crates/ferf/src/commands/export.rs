@@ -57,8 +57,15 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let format = args.format.or_else(|| format_of(&args.output)).context("say what to write with --format folded or --format svg")?;
-    let is_input = args.input.path().canonicalize().is_ok_and(|input| args.output.canonicalize().is_ok_and(|output| input == output));
+    let format = args
+        .format
+        .or_else(|| format_of(&args.output))
+        .context("say what to write with --format folded or --format svg")?;
+    let is_input = args
+        .input
+        .path()
+        .canonicalize()
+        .is_ok_and(|input| args.output.canonicalize().is_ok_and(|output| input == output));
     ensure!(!is_input, "{} is the recording itself; give -o another name", args.output.display());
     let mut reader = args.input.open()?;
     let mut options = args.naming.options()?;
@@ -90,9 +97,17 @@ fn format_of(path: &Path) -> Option<Format> {
 }
 
 /// Sums a recording's stacks by thread name, and names them.
-pub fn fold_stacks(source: &mut dyn Source, mut options: Options, inlines: bool) -> anyhow::Result<(Profile, Names)> {
+pub fn fold_stacks(
+    source: &mut dyn Source,
+    mut options: Options,
+    inlines: bool,
+) -> anyhow::Result<(Profile, Names)> {
     let _progress = Progress::show(&mut options);
-    let profile = Profile::fold(source, &options, Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false })?;
+    let profile = Profile::fold(
+        source,
+        &options,
+        Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false },
+    )?;
     let names = Names::new(&profile, Naming { inlines, ..Naming::default() }, &options.filter);
     Ok((profile, names))
 }
@@ -105,7 +120,11 @@ pub fn chosen_events(profile: &Profile, name: Option<&str>) -> anyhow::Result<Ve
     };
     if let Some(name) = name {
         let chosen: Vec<usize> = (0..events.len()).filter(|&event| events[event].name == name).collect();
-        ensure!(!chosen.is_empty(), "the recording has no event '{name}'; it has {}", names(&mut (0..events.len())));
+        ensure!(
+            !chosen.is_empty(),
+            "the recording has no event '{name}'; it has {}",
+            names(&mut (0..events.len()))
+        );
         return Ok(chosen);
     }
     let sampled = || (0..events.len()).filter(|&event| profile.totals[event].samples > 0);
@@ -113,12 +132,18 @@ pub fn chosen_events(profile: &Profile, name: Option<&str>) -> anyhow::Result<Ve
     // The upper half of a generic event's config names the kind of core.
     let is_on_other_core = |event: usize| {
         let (a, b) = (&events[first].attr, &events[event].attr);
-        a.kind == b.kind && matches!(a.kind, EventType::HARDWARE | EventType::HW_CACHE) && a.config != b.config && a.config as u32 == b.config as u32
+        a.kind == b.kind
+            && matches!(a.kind, EventType::HARDWARE | EventType::HW_CACHE)
+            && a.config != b.config
+            && a.config as u32 == b.config as u32
     };
-    let (chosen, others): (Vec<usize>, Vec<usize>) = sampled().partition(|&event| event == first || is_on_other_core(event));
+    let (chosen, others): (Vec<usize>, Vec<usize>) =
+        sampled().partition(|&event| event == first || is_on_other_core(event));
     if !others.is_empty() {
         let (shown, others) = (names(&mut chosen.iter().copied()), names(&mut others.into_iter()));
-        output::warn([format!("The stacks are those of {shown}; `ferf export --event NAME` shows {others}.")]);
+        output::warn([format!(
+            "The stacks are those of {shown}; `ferf export --event NAME` shows {others}."
+        )]);
     }
     Ok(chosen)
 }

@@ -27,25 +27,42 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
-    ensure!(args.record.output.as_deref() != Some(Path::new("-")), "profile reads its recording back, so -o must name a file");
-    args.record.want_stacks();
+    ensure!(
+        args.record.output.as_deref() != Some(Path::new("-")),
+        "profile reads its recording back, so -o must name a file"
+    );
+    args.record.wants_stacks = true;
     let recorded = record::record(&args.record, Path::new("perf.data"))?;
-    let mut reader = Reader::open(&recorded.path).with_context(|| format!("cannot read {} back", recorded.path.display()))?;
+    let mut reader = Reader::open(&recorded.path)
+        .with_context(|| format!("cannot read {} back", recorded.path.display()))?;
     let (profile, names) = export::fold_stacks(&mut reader, Options::default(), true)?;
     let events = export::chosen_events(&profile, None)?;
     if events.is_empty() {
-        output::warn(["No samples were taken, so there is nothing to show; profile a command that computes for longer.".into()]);
+        output::warn([
+            "No samples were taken, so there is nothing to show; profile a command that computes for longer."
+                .into(),
+        ]);
         return Ok(recorded.pass_on_status());
     }
-    let stacks = Stacks { profile: &profile, names: &names, events: &events, unit: Unit::truest(&profile, &events) };
+    let stacks =
+        Stacks { profile: &profile, names: &names, events: &events, unit: Unit::truest(&profile, &events) };
     let words: Vec<_> = args.record.command.iter().map(|word| word.to_string_lossy()).collect();
     let title = if words.is_empty() { "Flame Graph".into() } else { words.join(" ") };
     output::to_path(&args.svg, |out| flame_graph::write(out, stacks, &title))?;
-    let columns = rustix::termios::tcgetwinsize(std::io::stdout()).ok().map(|size| usize::from(size.ws_col)).filter(|&columns| columns > 0);
+    let columns = rustix::termios::tcgetwinsize(std::io::stdout())
+        .ok()
+        .map(|size| usize::from(size.ws_col))
+        .filter(|&columns| columns > 0);
     output::to_stdout(|out| {
         hottest::write(out, stacks, args.top, columns)?;
         notes::about_profile(&profile, &names).iter().try_for_each(|note| writeln!(out, "{note}"))?;
-        writeln!(out, "Flame graph: {}\nRecording: {} ({}); see more with `ferf report`", args.svg.display(), recorded.path.display(), recorded.counts())
+        writeln!(
+            out,
+            "Flame graph: {}\nRecording: {} ({}); see more with `ferf report`",
+            args.svg.display(),
+            recorded.path.display(),
+            recorded.counts()
+        )
     })?;
     super::leave_to_exit((profile, names));
     Ok(recorded.pass_on_status())

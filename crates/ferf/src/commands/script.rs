@@ -109,7 +109,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     // On a terminal or through a pager, the output itself shows progress, and a line over it would garble it.
     let mut out = output::stdout()?;
-    let progress = (!io::stdout().is_terminal() && out.metadata()?.is_file()).then(|| Progress::show(&mut options));
+    let progress =
+        (!io::stdout().is_terminal() && out.metadata()?.is_file()).then(|| Progress::show(&mut options));
     let summary = script::write(&mut out, &mut reader, &options, &spec)?;
     drop(progress);
     output::warn(notes::about_input(&summary));

@@ -70,8 +70,15 @@ impl Column {
 
     /// Whether the column means something only for branches.
     pub fn is_for_branches(&self) -> bool {
-        let is_flag = |dimension| matches!(dimension, Dimension::Prediction | Dimension::InTransaction | Dimension::Abort | Dimension::Cycles);
-        self.name.ends_with("_from") || matches!(self.key, SortKey::Target(_)) || matches!(self.key, SortKey::Sample(dimension) if is_flag(dimension))
+        let is_flag = |dimension| {
+            matches!(
+                dimension,
+                Dimension::Prediction | Dimension::InTransaction | Dimension::Abort | Dimension::Cycles
+            )
+        };
+        self.name.ends_with("_from")
+            || matches!(self.key, SortKey::Target(_))
+            || matches!(self.key, SortKey::Sample(dimension) if is_flag(dimension))
     }
 }
 
@@ -90,14 +97,17 @@ impl<'a> Wording<'a> {
         let dimension = if let SortKey::Sample(dimension) = key { Some(dimension) } else { None };
         match (value, dimension) {
             (Value::Text(text), Some(Dimension::Trace)) if text.is_empty() => "N/A".into(),
-            (Value::Text(path), None) if key == SortKey::Code(CodeKey::File) => source_line::file(path, self.spec.full_source_path).into(),
+            (Value::Text(path), None) if key == SortKey::Code(CodeKey::File) => {
+                source_line::file(path, self.spec.full_source_path).into()
+            }
             (Value::Text(text), _) => (**text).into(),
             (Value::Task(id, comm), _) => format!("{id:7}:{comm}").into(),
             (&Value::Number(number), _) => self.number(dimension, number),
             (&Value::Function(id), _) => self.symbol(id, is_caller).into(),
             (Value::Line(line, function), _) => {
                 let function = function.map(|id| self.names.function(id));
-                let (name, dso) = function.map_or((None, ""), |function| (function.name.as_deref().ok(), &function.dso));
+                let (name, dso) =
+                    function.map_or((None, ""), |function| (function.name.as_deref().ok(), &function.dso));
                 source_line::text(line, name, dso, self.spec.full_source_path).into()
             }
             (&Value::Offset(id, offset), _) => match &self.names.function(id).name {
@@ -135,15 +145,25 @@ impl<'a> Wording<'a> {
             (Ok(name), _) => [level[0], level[1], level[2], name, inlined_mark(function)].concat(),
             (Err(Unnamed::Gap), _) => level.concat() + GAP_NAME,
             (Err(_), 0) => level.concat() + &"0".repeat(self.address_digits),
-            (Err(_), address) => format!("{}0x{address:0digits$x}", level.concat(), digits = self.address_digits),
+            (Err(_), address) => {
+                format!("{}0x{address:0digits$x}", level.concat(), digits = self.address_digits)
+            }
         }
     }
 
     /// The room that perf gives a value, which is not always what the value takes.
     pub fn width(&self, key: SortKey, value: &'a Value) -> usize {
         match (key, value) {
-            (_, &Value::Function(id)) => self.names.function(id).name.as_ref().map_or(self.address_digits + 2, |name| name.len()) + 4,
-            (SortKey::Sample(Dimension::Time(_)), _) => if self.spec.nanoseconds { 16 } else { 12 },
+            (_, &Value::Function(id)) => {
+                self.names.function(id).name.as_ref().map_or(self.address_digits + 2, |name| name.len()) + 4
+            }
+            (SortKey::Sample(Dimension::Time(_)), _) => {
+                if self.spec.nanoseconds {
+                    16
+                } else {
+                    12
+                }
+            }
             _ => self.value(key, value, false).len(),
         }
     }

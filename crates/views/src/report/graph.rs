@@ -48,10 +48,18 @@ impl<'a> GraphText<'a> {
         let (start, nodes) = (self.out.len(), &self.graph.nodes);
         let (mut parent, mut margin) = (&nodes[0], MARGIN);
         // A single branch with all of the row's weight needs no percentage.
-        if let [only] = parent.children[..] && nodes[only].total.period == parent.total.period {
+        if let [only] = parent.children[..]
+            && nodes[only].total.period == parent.total.period
+        {
             parent = &nodes[only];
             let repeats_row = self.wording.spec.columns.first().is_some_and(|column| column.name == "symbol");
-            for (index, level) in parent.levels.iter().skip(repeats_row.into()).take(self.style.limit.unwrap_or(usize::MAX)).enumerate() {
+            for (index, level) in parent
+                .levels
+                .iter()
+                .skip(repeats_row.into())
+                .take(self.style.limit.unwrap_or(usize::MAX))
+                .enumerate()
+            {
                 pad(self.out, margin);
                 if index == 0 {
                     self.out.extend_from_slice(b"|\n");
@@ -100,7 +108,12 @@ impl<'a> GraphText<'a> {
                 self.out.push(b'\n');
             }
             let whole = if is_fractal { node.beyond } else { all };
-            open.push(Siblings { left: self.shown(&node.children), whole, rest: whole, indent: indent.len() });
+            open.push(Siblings {
+                left: self.shown(&node.children),
+                whole,
+                rest: whole,
+                indent: indent.len(),
+            });
         }
     }
 
@@ -116,7 +129,10 @@ impl<'a> GraphText<'a> {
         let nodes = &self.graph.nodes;
         let least = ((self.total as f64 * (self.style.min_percent / 100.0)) as u64).max(1);
         let mut parents = vec![0; nodes.len()];
-        nodes.iter().enumerate().for_each(|(id, node)| node.children.iter().for_each(|&child| parents[child] = id));
+        nodes
+            .iter()
+            .enumerate()
+            .for_each(|(id, node)| node.children.iter().for_each(|&child| parents[child] = id));
         let ending = |id: usize| {
             let mut weight = nodes[id].total;
             weight -= nodes[id].beyond;
@@ -132,7 +148,8 @@ impl<'a> GraphText<'a> {
         for &end in ends.iter().take(self.style.limit.unwrap_or(usize::MAX)) {
             pad(self.out, if self.style.mode == GraphMode::Flat { 11 } else { 0 });
             self.value(ending(end), self.total);
-            let path: Vec<usize> = std::iter::successors(Some(end), |&id| (id != 0).then(|| parents[id])).collect();
+            let path: Vec<usize> =
+                std::iter::successors(Some(end), |&id| (id != 0).then(|| parents[id])).collect();
             for (index, level) in path.iter().rev().flat_map(|&id| &nodes[id].levels).enumerate() {
                 self.out.extend_from_slice(if index == 0 { first } else { next }.as_bytes());
                 self.level(level);
@@ -159,8 +176,14 @@ impl<'a> GraphText<'a> {
             (Err(_), 0) => return self.out.push(b'0'),
             (Err(_), address) => return digits::hex(self.out, address),
         }
-        if let Some(line) = line.filter(|line| self.style.key == GraphKey::Address || matches!(line, Line::Known(..))) {
-            let _ = write!(self.out, " {}", source_line::text(line, Some(""), "", self.wording.spec.full_source_path));
+        if let Some(line) =
+            line.filter(|line| self.style.key == GraphKey::Address || matches!(line, Line::Known(..)))
+        {
+            let _ = write!(
+                self.out,
+                " {}",
+                source_line::text(line, Some(""), "", self.wording.spec.full_source_path)
+            );
         }
         self.out.extend_from_slice(inlined_mark(function).as_bytes());
     }

@@ -15,9 +15,9 @@ pub fn write_json(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
     let unnamed = report.names.unnamed(profile).into_iter().map(|(cause, dso, weight)| {
         json!({ "dso": &*dso, "samples": weight.samples, "reason": cause.reason(), "remedy": cause.remedy() })
     });
-    let incomplete = summary.incomplete_stacks.iter().map(|(cause, stacks)| {
-        json!({ "stacks": stacks, "reason": cause.reason(), "remedy": cause.remedy() })
-    });
+    let incomplete = summary.incomplete_stacks.iter().map(
+        |(cause, stacks)| json!({ "stacks": stacks, "reason": cause.reason(), "remedy": cause.remedy() }),
+    );
     let head = json!({
         "sort": spec.columns.iter().map(|column| column.name).collect::<Vec<_>>(),
         "lost_samples": summary.lost(),
@@ -35,8 +35,14 @@ pub fn write_json(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
         let table = Table::new(profile, report.names, &table_spec, &section.events);
         let rows: Vec<Row<'_>> = table.rows().filter(|&row| report.shows(section, row)).collect();
         let mut skipped = 1;
-        let texts = |rows: &[Row<'_>]| rows.iter().flat_map(|&row| [",\n".to_owned(), row_json(report, section, row).to_string()]).collect();
-        table.map_rows(&rows, texts, |text: String| out.write_all(&text.as_bytes()[std::mem::take(&mut skipped)..]))?;
+        let texts = |rows: &[Row<'_>]| {
+            rows.iter()
+                .flat_map(|&row| [",\n".to_owned(), row_json(report, section, row).to_string()])
+                .collect()
+        };
+        table.map_rows(&rows, texts, |text: String| {
+            out.write_all(&text.as_bytes()[std::mem::take(&mut skipped)..])
+        })?;
         out.write_all(b"\n]}")?;
     }
     out.write_all(b"\n]}\n")
@@ -54,7 +60,10 @@ fn row_json(report: &Report<'_>, section: &Section, row: Row<'_>) -> Json {
     let mut weight = |prefix: &str, weight: Weight| {
         object.insert(format!("{prefix}samples"), weight.samples.into());
         object.insert(format!("{prefix}period"), weight.period.into());
-        object.insert(format!("{prefix}percent"), digits::percent(weight.period, section.totals[0].period).into());
+        object.insert(
+            format!("{prefix}percent"),
+            digits::percent(weight.period, section.totals[0].period).into(),
+        );
     };
     weight("", own);
     if report.spec.children {
@@ -66,7 +75,9 @@ fn row_json(report: &Report<'_>, section: &Section, row: Row<'_>) -> Json {
             Value::Number(number) => (*number).into(),
             Value::Task(id, comm) => json!({ "id": id, "comm": &**comm }),
             &Value::Function(id) => function_json(report, id, None),
-            &Value::Offset(id, offset) => json!({ "function": function_json(report, id, None), "offset": offset }),
+            &Value::Offset(id, offset) => {
+                json!({ "function": function_json(report, id, None), "offset": offset })
+            }
             Value::Line(line, _) => line_json(line),
             Value::Unknown => Json::Null,
         };

@@ -6,7 +6,9 @@ mod json;
 mod text;
 
 use ferf_abi::printable;
-use ferf_analysis::{Detail, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, TableSpec, Threshold, Weight};
+use ferf_analysis::{
+    Detail, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, TableSpec, Threshold, Weight,
+};
 
 pub use self::columns::Column;
 use self::columns::Wording;
@@ -109,8 +111,14 @@ pub struct ReportSpec {
 impl ReportSpec {
     /// What a profile must keep for this report.
     pub fn detail(&self) -> Detail {
-        let dimension = |column: &Column| if let SortKey::Sample(dimension) = column.key { Some(dimension) } else { None };
-        Detail { dimensions: self.columns.iter().filter_map(dimension).collect(), stacks: self.has_stacks(), branches: self.branches }
+        let dimension = |column: &Column| {
+            if let SortKey::Sample(dimension) = column.key { Some(dimension) } else { None }
+        };
+        Detail {
+            dimensions: self.columns.iter().filter_map(dimension).collect(),
+            stacks: self.has_stacks(),
+            branches: self.branches,
+        }
     }
 
     /// How its frames must be named.
@@ -118,7 +126,8 @@ impl ReportSpec {
         let graph_key = self.graph.map_or(GraphKey::Function, |graph| graph.key);
         Naming {
             inlines: self.inlines && self.has_stacks(),
-            lines: graph_key != GraphKey::Function || self.columns.iter().any(|column| column.key.needs_lines()),
+            lines: graph_key != GraphKey::Function
+                || self.columns.iter().any(|column| column.key.needs_lines()),
             offsets: self.columns.iter().any(|column| column.key.needs_offsets()),
         }
     }
@@ -130,10 +139,15 @@ impl ReportSpec {
     /// The table for the first `keys` columns. Only the whole has call graphs.
     fn table(&self, keys: usize) -> TableSpec {
         let graph = self.graph.filter(|_| keys == self.columns.len()).map(|style| {
-            let threshold = if style.mode == GraphMode::Fractal { Threshold::OfParent } else { Threshold::OfTotal };
+            let threshold =
+                if style.mode == GraphMode::Fractal { Threshold::OfParent } else { Threshold::OfTotal };
             GraphSpec { from_root: style.from_root, key: style.key, threshold: threshold(style.min_percent) }
         });
-        TableSpec { keys: self.columns[..keys].iter().map(|column| column.key).collect(), children: self.children, graph }
+        TableSpec {
+            keys: self.columns[..keys].iter().map(|column| column.key).collect(),
+            children: self.children,
+            graph,
+        }
     }
 }
 
@@ -160,27 +174,44 @@ struct Section {
 
 impl Report<'_> {
     fn wording(&self) -> Wording<'_> {
-        Wording { spec: self.spec, names: self.names, address_digits: if self.profile.description.is_32_bit() { 8 } else { 16 } }
+        Wording {
+            spec: self.spec,
+            names: self.names,
+            address_digits: if self.profile.description.is_32_bit() { 8 } else { 16 },
+        }
     }
 
     /// The events that have samples, alone or in their groups.
     fn sections(&self) -> Vec<Section> {
         let events = &self.profile.description.events;
-        let totals = if self.spec.is_relative { self.names.wanted_totals(self.profile) } else { self.profile.totals.clone() };
-        let is_one_group = self.spec.grouping == Grouping::Always && events.iter().all(|event| event.group.is_none());
+        let totals = if self.spec.is_relative {
+            self.names.wanted_totals(self.profile)
+        } else {
+            self.profile.totals.clone()
+        };
+        let is_one_group =
+            self.spec.grouping == Grouping::Always && events.iter().all(|event| event.group.is_none());
         let (mut sections, mut first) = (Vec::new(), 0);
         while let Some(leader) = events.get(first) {
             let group = leader.group.as_ref().filter(|_| self.spec.grouping != Grouping::Apart);
-            let size = if is_one_group { events.len() } else { group.map_or(1, |group| group.members) }.clamp(1, events.len() - first);
-            let members: Vec<usize> = (first..first + size).filter(|&event| self.profile.totals[event].samples > 0).collect();
-            let names = members.iter().map(|&event| events[event].name.as_str()).collect::<Vec<_>>().join(", ");
+            let size = if is_one_group { events.len() } else { group.map_or(1, |group| group.members) }
+                .clamp(1, events.len() - first);
+            let members: Vec<usize> =
+                (first..first + size).filter(|&event| self.profile.totals[event].samples > 0).collect();
+            let names =
+                members.iter().map(|&event| events[event].name.as_str()).collect::<Vec<_>>().join(", ");
             let title = match group.filter(|_| size > 1) {
                 Some(group) => format!("{} {{ {names} }}", group.name.as_deref().unwrap_or("anon group")),
                 None => names,
             };
             if !members.is_empty() {
                 let totals = members.iter().map(|&event| totals[event]).collect();
-                sections.push(Section { title: printable(title.as_bytes()).into(), is_group: size > 1, events: members, totals });
+                sections.push(Section {
+                    title: printable(title.as_bytes()).into(),
+                    is_group: size > 1,
+                    events: members,
+                    totals,
+                });
             }
             first += size;
         }

@@ -32,7 +32,9 @@ impl Figure {
 pub fn write_text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
     let spec = report.spec;
     if !spec.is_quiet {
-        for (column, value) in spec.columns.iter().filter_map(|column| Some((column, report.sole_value(column)?))) {
+        for (column, value) in
+            spec.columns.iter().filter_map(|column| Some((column, report.sole_value(column)?)))
+        {
             writeln!(out, "# {}: {}", column.name, ferf_abi::printable(value.as_bytes()))?;
         }
         writeln!(out, "#\n# Total Lost Samples: {}\n#", report.profile.summary.lost())?;
@@ -43,7 +45,10 @@ pub fn write_text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
         }
         let levels = if spec.is_hierarchy { 1 } else { spec.columns.len() }..=spec.columns.len();
         let specs: Vec<_> = levels.map(|keys| spec.table(keys)).collect();
-        let tables: Vec<_> = specs.iter().map(|spec| Table::new(report.profile, report.names, spec, &section.events)).collect();
+        let tables: Vec<_> = specs
+            .iter()
+            .map(|spec| Table::new(report.profile, report.names, spec, &section.events))
+            .collect();
         let Some(table) = tables.last() else { continue };
         let layout = Layout::new(report, &section, table);
         let mut text = Vec::new();
@@ -66,7 +71,9 @@ pub fn write_text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
 }
 
 fn write_section_header(out: &mut dyn Write, report: &Report<'_>, section: &Section) -> io::Result<()> {
-    let sum = |part: fn(&ferf_analysis::Weight) -> u64| section.totals.iter().map(part).fold(0, u64::saturating_add);
+    let sum = |part: fn(&ferf_analysis::Weight) -> u64| {
+        section.totals.iter().map(part).fold(0, u64::saturating_add)
+    };
     let (mut samples, mut unit) = (sum(|total| total.samples) as f64, ' ');
     for larger in ['K', 'M', 'G'] {
         if samples > 1000.0 {
@@ -104,7 +111,8 @@ impl<'a> Layout<'a> {
         for row in table.rows() {
             for ((width, column), value) in widths.iter_mut().zip(&spec.columns).zip(row.values()) {
                 *width = wording.width(column.key, value).max(*width);
-                has_unnamed |= matches!(value, &Value::Function(id) if report.names.function(id).name.is_err());
+                has_unnamed |=
+                    matches!(value, &Value::Function(id) if report.names.function(id).name.is_err());
             }
         }
         let width = |(column, width): (&Column, usize)| match column.key {
@@ -115,7 +123,11 @@ impl<'a> Layout<'a> {
         Self {
             report,
             section,
-            figures: figures.into_iter().filter(|(is_shown, ..)| *is_shown).map(|(_, figure, heading)| (figure, heading)).collect(),
+            figures: figures
+                .into_iter()
+                .filter(|(is_shown, ..)| *is_shown)
+                .map(|(_, figure, heading)| (figure, heading))
+                .collect(),
             widths: spec.columns.iter().zip(widths).map(width).collect(),
             separator: spec.separator.as_deref().unwrap_or("  "),
         }
@@ -126,15 +138,23 @@ impl<'a> Layout<'a> {
     }
 
     fn shown_columns(&self) -> impl Iterator<Item = (&Column, usize)> {
-        self.report.spec.columns.iter().zip(&self.widths).filter_map(|(column, width)| Some((column, (*width)?)))
+        self.report
+            .spec
+            .columns
+            .iter()
+            .zip(&self.widths)
+            .filter_map(|(column, width)| Some((column, (*width)?)))
     }
 
     fn headings(&self, out: &mut Vec<u8>) {
         if self.report.spec.is_quiet {
             return;
         }
-        let figures = self.figures.iter().map(|&(figure, heading)| format!("{heading:>0$}", self.figure_width(figure)));
-        let columns = self.shown_columns().map(|(column, width)| format!("{}{}", column.heading, " ".repeat(width - column.heading.len())));
+        let figures =
+            self.figures.iter().map(|&(figure, heading)| format!("{heading:>0$}", self.figure_width(figure)));
+        let columns = self
+            .shown_columns()
+            .map(|(column, width)| format!("{}{}", column.heading, " ".repeat(width - column.heading.len())));
         let headings: Vec<String> = figures.chain(columns).collect();
         let _ = writeln!(out, "# {}", headings.join(self.separator));
         if self.report.spec.separator.is_none() {
@@ -151,7 +171,8 @@ impl<'a> Layout<'a> {
             for (index, value) in row.values().enumerate() {
                 if let Some(width) = self.widths[index] {
                     // perf pads the last column only if its own format does.
-                    let is_ragged = index == last && matches!(value, Value::Function(_) | Value::Line(..) | Value::Offset(..));
+                    let is_ragged = index == last
+                        && matches!(value, Value::Function(_) | Value::Line(..) | Value::Offset(..));
                     self.value(&mut out, row, index, value, if is_ragged { 0 } else { width });
                 }
             }
@@ -197,7 +218,14 @@ impl<'a> Layout<'a> {
 
     fn graph(&self, out: &mut Vec<u8>, row: Row<'_>) {
         if let Some((style, graph)) = self.report.spec.graph.zip(row.call_graph()) {
-            GraphText { out, wording: self.report.wording(), style, graph: &graph, total: self.section.totals[0].period }.write();
+            GraphText {
+                out,
+                wording: self.report.wording(),
+                style,
+                graph: &graph,
+                total: self.section.totals[0].period,
+            }
+            .write();
         }
     }
 
@@ -213,7 +241,8 @@ impl<'a> Layout<'a> {
                 below.entry(row.values().take(depth).collect()).or_default().push(row);
             }
         }
-        let mut to_print: Vec<Row<'_>> = below.get(&Vec::new()).into_iter().flatten().rev().copied().collect();
+        let mut to_print: Vec<Row<'_>> =
+            below.get(&Vec::new()).into_iter().flatten().rev().copied().collect();
         while let Some(row) = to_print.pop() {
             let values: Vec<&Value> = row.values().collect();
             let depth = values.len() - 1;
@@ -221,13 +250,20 @@ impl<'a> Layout<'a> {
             self.figures(out, row.cells());
             pad(out, if self.report.spec.separator.is_none() { indent } else { 0 });
             let is_ragged = matches!(values[depth], Value::Function(_) | Value::Line(..) | Value::Offset(..));
-            self.value(out, row, depth, values[depth], self.widths[depth].filter(|_| !is_ragged).unwrap_or(0));
+            self.value(
+                out,
+                row,
+                depth,
+                values[depth],
+                self.widths[depth].filter(|_| !is_ragged).unwrap_or(0),
+            );
             out.push(b'\n');
             match below.get(&values) {
                 Some(rows) => to_print.extend(rows.iter().rev()),
                 None if values.len() == tables.len() => self.graph(out, row),
                 None => {
-                    let figures: usize = self.figures.iter().map(|&(figure, _)| self.figure_width(figure) + 2).sum();
+                    let figures: usize =
+                        self.figures.iter().map(|&(figure, _)| self.figure_width(figure) + 2).sum();
                     pad(out, indent + INDENT * (depth + 1) + figures + 2);
                     let _ = writeln!(out, "no entry >= {:.2}%", self.report.spec.percent_limit);
                 }
@@ -242,9 +278,14 @@ impl<'a> Layout<'a> {
             right_aligned(out, heading, self.figure_width(figure));
             out.extend_from_slice(self.separator.as_bytes());
         }
-        let heading = self.shown_columns().map(|(column, _)| column.heading.trim()).collect::<Vec<_>>().join(" / ");
+        let heading =
+            self.shown_columns().map(|(column, _)| column.heading.trim()).collect::<Vec<_>>().join(" / ");
         let figures: usize = self.figures.iter().map(|&(figure, _)| self.figure_width(figure) + 2).sum();
-        let widest = self.shown_columns().enumerate().map(|(depth, (_, width))| INDENT * depth + width).fold(heading.len(), usize::max);
+        let widest = self
+            .shown_columns()
+            .enumerate()
+            .map(|(depth, (_, width))| INDENT * depth + width)
+            .fold(heading.len(), usize::max);
         let _ = writeln!(out, "{heading}\n# {}  {}\n#", ".".repeat(indent + figures - 2), ".".repeat(widest));
     }
 }

@@ -39,7 +39,8 @@ bitflags! {
     }
 }
 
-const TASK: Fields = Fields::COMM.union(Fields::TID).union(Fields::CPU).union(Fields::TIME).union(Fields::EVENT);
+const TASK: Fields =
+    Fields::COMM.union(Fields::TID).union(Fields::CPU).union(Fields::TIME).union(Fields::EVENT);
 const CODE: Fields = Fields::IP.union(Fields::SYM).union(Fields::SYMOFF).union(Fields::DSO);
 
 /// Each field that an event may lack, what it needs, and what perf calls that.
@@ -120,7 +121,10 @@ impl std::str::FromStr for FieldRequest {
     fn from_str(text: &str) -> Result<Self, FieldError> {
         let (kind, list) = match text.split_once(':') {
             Some((name, list)) => {
-                let kind = KINDS.iter().find(|(known, _)| *known == name).ok_or_else(|| FieldError::UnknownKind(name.into()))?;
+                let kind = KINDS
+                    .iter()
+                    .find(|(known, _)| *known == name)
+                    .ok_or_else(|| FieldError::UnknownKind(name.into()))?;
                 (Some(kind.1), list)
             }
             None if text.is_empty() => return Err(FieldError::Empty),
@@ -128,13 +132,19 @@ impl std::str::FromStr for FieldRequest {
         };
         let words = || list.split(',').map(str::trim).filter(|word| !word.is_empty());
         let has_sign = |word: &str| word.starts_with(['+', '-']);
-        let mut request = Self { kind, replaces_defaults: !words().any(has_sign), added: Fields::empty(), removed: Fields::empty() };
+        let mut request = Self {
+            kind,
+            replaces_defaults: !words().any(has_sign),
+            added: Fields::empty(),
+            removed: Fields::empty(),
+        };
         for word in words() {
             if has_sign(word) == request.replaces_defaults {
                 return Err(FieldError::Mixed);
             }
             let name = word.trim_start_matches(['+', '-']);
-            let field = Fields::from_name(&name.to_uppercase()).ok_or_else(|| FieldError::Unknown(name.into()))?;
+            let field =
+                Fields::from_name(&name.to_uppercase()).ok_or_else(|| FieldError::Unknown(name.into()))?;
             request.added.set(field, !word.starts_with('-'));
             request.removed.set(field, word.starts_with('-'));
         }
@@ -143,19 +153,31 @@ impl std::str::FromStr for FieldRequest {
 }
 
 fn default_fields(attr: &Attr, has_stack: bool) -> Fields {
-    let memory = Fields::ADDR | Fields::DATA_SRC | Fields::WEIGHT | Fields::PHYS_ADDR | Fields::INS_LAT | Fields::RETIRE_LAT;
+    let memory = Fields::ADDR
+        | Fields::DATA_SRC
+        | Fields::WEIGHT
+        | Fields::PHYS_ADDR
+        | Fields::INS_LAT
+        | Fields::RETIRE_LAT;
     match attr.kind {
         EventType::TRACEPOINT if has_stack => TASK | Fields::TRACE | CODE,
         EventType::TRACEPOINT => TASK | Fields::TRACE,
-        EventType::RAW => TASK | CODE | Fields::PERIOD | memory | Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE,
+        EventType::RAW => {
+            TASK | CODE | Fields::PERIOD | memory | Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE
+        }
         _ => TASK | CODE | Fields::PERIOD,
     }
 }
 
 /// The fields of an event's lines. A default field that was not recorded is left out; a requested one is an error.
-pub(super) fn fields_of(event: &Event, requests: &[FieldRequest], shows_stack: bool) -> Result<Fields, FieldError> {
+pub(super) fn fields_of(
+    event: &Event,
+    requests: &[FieldRequest],
+    shows_stack: bool,
+) -> Result<Fields, FieldError> {
     let attr = &event.attr;
-    let (mut fields, mut requested) = (default_fields(attr, shows_stack && requests.is_empty()), Fields::empty());
+    let (mut fields, mut requested) =
+        (default_fields(attr, shows_stack && requests.is_empty()), Fields::empty());
     for request in requests.iter().filter(|request| request.kind.is_none_or(|kind| kind == attr.kind)) {
         if request.replaces_defaults {
             (fields, requested) = (Fields::empty(), Fields::empty());
@@ -163,10 +185,15 @@ pub(super) fn fields_of(event: &Event, requests: &[FieldRequest], shows_stack: b
         fields = (fields | request.added) - request.removed;
         requested = (requested | request.added) - request.removed;
     }
-    for (field, _, needs) in NEEDS.into_iter().filter(|(_, needed, _)| !attr.sample_type.intersects(*needed)) {
+    for (field, _, needs) in NEEDS.into_iter().filter(|(_, needed, _)| !attr.sample_type.intersects(*needed))
+    {
         if requested.contains(field) && !attr.is_dummy() {
             let field = field.iter_names().map(|(name, _)| name.to_lowercase()).collect();
-            return Err(FieldError::NotRecorded { event: ferf_abi::printable(event.name.as_bytes()).into(), needs, field });
+            return Err(FieldError::NotRecorded {
+                event: ferf_abi::printable(event.name.as_bytes()).into(),
+                needs,
+                field,
+            });
         }
         fields -= field - requested;
     }

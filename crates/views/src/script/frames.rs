@@ -55,10 +55,12 @@ impl<'a> FrameTexts<'a> {
     #[inline]
     pub fn style(&mut self, form: Form, fields: Fields) -> usize {
         let fields = fields & (Fields::SYM | Fields::SYMOFF | Fields::DSO | Fields::DSOFF | Fields::SRCLINE);
-        self.texts.iter().position(|texts| (texts.form, texts.fields) == (form, fields)).unwrap_or_else(|| {
-            self.texts.push(Texts { form, fields, frames: Vec::new(), bytes: Vec::new() });
-            self.texts.len() - 1
-        })
+        self.texts.iter().position(|texts| (texts.form, texts.fields) == (form, fields)).unwrap_or_else(
+            || {
+                self.texts.push(Texts { form, fields, frames: Vec::new(), bytes: Vec::new() });
+                self.texts.len() - 1
+            },
+        )
     }
 
     #[inline]
@@ -95,7 +97,8 @@ impl<'a> FrameTexts<'a> {
 
     fn render(&mut self, style: usize, id: FrameId, frame: &Frame) -> Range<u32> {
         let Texts { form, fields, .. } = self.texts[style];
-        let needs_symbol = fields.intersects(Fields::SYM | Fields::DSO) || matches!(form, Form::Stack | Form::BranchSymbol);
+        let needs_symbol =
+            fields.intersects(Fields::SYM | Fields::DSO) || matches!(form, Form::Stack | Form::BranchSymbol);
         let symbol = needs_symbol.then(|| frame.symbol().ok()).flatten();
         let name = symbol.map(|symbol| self.name(frame, symbol));
         let texts = &mut self.texts[style];
@@ -133,7 +136,11 @@ struct FrameText<'a> {
 
 impl FrameText<'_> {
     fn instruction(&mut self, name: Option<&str>) -> &mut Self {
-        let line = self.fields.contains(Fields::SRCLINE).then(|| self.frame.source().into_iter().next()?.1).flatten();
+        let line = self
+            .fields
+            .contains(Fields::SRCLINE)
+            .then(|| self.frame.source().into_iter().next()?.1)
+            .flatten();
         self.address(b' ').symbol_field(name).dso().line(line)
     }
 
@@ -148,8 +155,12 @@ impl FrameText<'_> {
         } else if has_inlines {
             levels.extend(self.frame.inlines().into_iter().map(|name| (name, None)));
         }
-        for (name, line) in levels {
-            self.address(b'\t').symbol_field(Some(&name)).line(line).text(" (inlined)\n");
+        for (inlined, line) in levels {
+            // perf does not mark a function that is inlined into itself.
+            match self.address(b'\t').symbol_field(Some(&inlined)) {
+                text if name == Some(&inlined) => text.dso().line(line).text("\n"),
+                text => text.line(line).text(" (inlined)\n"),
+            };
         }
         self.address(b'\t').symbol_field(name).dso().line(line).text("\n")
     }
@@ -185,7 +196,9 @@ impl FrameText<'_> {
         }
         let [path, _] = self.frame.dso_names(self.symbol);
         self.text(" (").text(&path);
-        if self.fields.contains(Fields::DSOFF) && self.frame.object.as_ref().is_some_and(|object| object.is_file()) {
+        if self.fields.contains(Fields::DSOFF)
+            && self.frame.object.as_ref().is_some_and(|object| object.is_file())
+        {
             self.text("+");
             hex(self.out, self.frame.offset);
         }

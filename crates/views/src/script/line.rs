@@ -2,12 +2,14 @@
 
 use std::io::Write;
 
-use ferf_abi::{Attr, Branch, EventType, Record, RecordType, SampledRegisters, Sideband, misc, register_name};
+use ferf_abi::{
+    Attr, Branch, EventType, Record, RecordType, SampledRegisters, Sideband, misc, register_name,
+};
 use ferf_analysis::{FrameId, Resolver, SampleContext, StackEntry, Task, Visit};
 
+use super::Script;
 use super::fields::Fields;
 use super::frames::{Form, FrameTexts};
-use super::Script;
 use crate::digits::{decimal, hex, hex16, left_aligned, pad, right_aligned, time, zero_padded};
 use crate::raw;
 
@@ -43,7 +45,13 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn sample(&mut self, record: &Record<'_>, context: &SampleContext<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>) {
+    fn sample(
+        &mut self,
+        record: &Record<'_>,
+        context: &SampleContext<'_, '_>,
+        resolver: &mut Resolver,
+        out: &mut Vec<u8>,
+    ) {
         let (script, sample) = (self.script, context.sample);
         let layout = &script.layouts[context.index];
         let fields = layout.fields;
@@ -53,7 +61,13 @@ impl<'a> Printer<'a> {
         if script.filter.limits_code() && !self.wants_code(resolver.instruction(context), resolver) {
             return;
         }
-        let origin = Origin { task: context.task, pid: sample.pid, tid: sample.tid, cpu: sample.cpu, time: sample.time };
+        let origin = Origin {
+            task: context.task,
+            pid: sample.pid,
+            tid: sample.tid,
+            cpu: sample.cpu,
+            time: sample.time,
+        };
         self.start(out, context.index, &origin, record);
         if fields.contains(Fields::PERIOD) {
             decimal(out, sample.period, 10);
@@ -84,7 +98,8 @@ impl<'a> Printer<'a> {
         *self.wanted[id as usize].get_or_insert_with(|| {
             let frame = resolver.frame(id);
             let symbol = frame.symbol().ok();
-            let ([path, dso], name) = (frame.dso_names(symbol), symbol.map(|symbol| self.texts.name(frame, symbol)));
+            let ([path, dso], name) =
+                (frame.dso_names(symbol), symbol.map(|symbol| self.texts.name(frame, symbol)));
             self.script.filter.wants_code([&path, &dso], name.as_deref())
         })
     }
@@ -149,7 +164,13 @@ impl<'a> Printer<'a> {
     }
 
     #[inline(never)]
-    fn data(&mut self, out: &mut Vec<u8>, fields: Fields, context: &SampleContext<'_, '_>, resolver: &mut Resolver) {
+    fn data(
+        &mut self,
+        out: &mut Vec<u8>,
+        fields: Fields,
+        context: &SampleContext<'_, '_>,
+        resolver: &mut Resolver,
+    ) {
         let (sample, attr) = (context.sample, &context.event.attr);
         if fields.contains(Fields::TRACE) {
             self.script.tracepoints.print(context, out);
@@ -157,7 +178,8 @@ impl<'a> Printer<'a> {
         if fields.contains(Fields::ADDR) {
             out.extend_from_slice(&hex16(sample.addr));
             if is_page_fault(attr) {
-                let (style, frame) = (self.texts.style(Form::Data, fields), resolver.address(context.task, sample.addr));
+                let (style, frame) =
+                    (self.texts.style(Form::Data, fields), resolver.address(context.task, sample.addr));
                 self.texts.write(out, style, StackEntry { address: 0, frame }, resolver);
             }
         }
@@ -166,7 +188,9 @@ impl<'a> Printer<'a> {
             out.push(b' ');
             raw::write_data_source(out, sample.data_src);
         }
-        for (field, weight) in [Fields::WEIGHT, Fields::INS_LAT, Fields::RETIRE_LAT].into_iter().zip(sample.weights(attr)) {
+        for (field, weight) in
+            [Fields::WEIGHT, Fields::INS_LAT, Fields::RETIRE_LAT].into_iter().zip(sample.weights(attr))
+        {
             if fields.contains(field) {
                 decimal(out, weight, 16);
             }
@@ -177,9 +201,17 @@ impl<'a> Printer<'a> {
     }
 
     #[inline(never)]
-    fn machine_state(&mut self, out: &mut Vec<u8>, fields: Fields, context: &SampleContext<'_, '_>, resolver: &mut Resolver) {
+    fn machine_state(
+        &mut self,
+        out: &mut Vec<u8>,
+        fields: Fields,
+        context: &SampleContext<'_, '_>,
+        resolver: &mut Resolver,
+    ) {
         let sample = context.sample;
-        for (field, registers) in [(Fields::IREGS, &sample.interrupt_registers), (Fields::UREGS, &sample.user_registers)] {
+        for (field, registers) in
+            [(Fields::IREGS, &sample.interrupt_registers), (Fields::UREGS, &sample.user_registers)]
+        {
             if fields.contains(field) && registers.abi != 0 {
                 self.registers(out, registers);
             }
@@ -192,7 +224,9 @@ impl<'a> Printer<'a> {
         if fields.contains(Fields::PHYS_ADDR) {
             out.extend_from_slice(&hex16(sample.phys_addr));
         }
-        for (field, size) in [(Fields::DATA_PAGE_SIZE, sample.data_page_size), (Fields::CODE_PAGE_SIZE, sample.code_page_size)] {
+        for (field, size) in
+            [(Fields::DATA_PAGE_SIZE, sample.data_page_size), (Fields::CODE_PAGE_SIZE, sample.code_page_size)]
+        {
             if fields.contains(field) {
                 let _ = write!(out, " {}", raw::size_name(size));
             }
@@ -210,7 +244,14 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn branch(&mut self, out: &mut Vec<u8>, fields: Fields, branch: &Branch, task: &Task<'_>, resolver: &mut Resolver) {
+    fn branch(
+        &mut self,
+        out: &mut Vec<u8>,
+        fields: Fields,
+        branch: &Branch,
+        task: &Task<'_>,
+        resolver: &mut Resolver,
+    ) {
         let by_symbol = !fields.contains(Fields::BRSTACK) && fields.contains(Fields::BRSTACKSYM);
         for (address, before) in [(branch.from, if by_symbol { "" } else { " " }), (branch.to, "/")] {
             out.extend_from_slice(before.as_bytes());
@@ -220,9 +261,13 @@ impl<'a> Printer<'a> {
             }
             let frame = resolver.address(task, address);
             if !by_symbol {
-                hex(out, if fields.contains(Fields::BRSTACK) { address } else { resolver.frame(frame).offset });
+                hex(
+                    out,
+                    if fields.contains(Fields::BRSTACK) { address } else { resolver.frame(frame).offset },
+                );
             }
-            let style = self.texts.style(if by_symbol { Form::BranchSymbol } else { Form::BranchDso }, fields);
+            let style =
+                self.texts.style(if by_symbol { Form::BranchSymbol } else { Form::BranchDso }, fields);
             self.texts.write(out, style, StackEntry { address: 0, frame }, resolver);
         }
         let prediction = match (branch.predicted, branch.mispredicted || branch.not_taken) {
@@ -230,12 +275,19 @@ impl<'a> Printer<'a> {
             (false, true) => "/M",
             (false, false) => "/-",
         };
-        let (not_taken, in_tx) = (if branch.not_taken { "N" } else { "" }, if branch.in_tx { "/X" } else { "/-" });
+        let (not_taken, in_tx) =
+            (if branch.not_taken { "N" } else { "" }, if branch.in_tx { "/X" } else { "/-" });
         for text in [prediction, not_taken, in_tx, if branch.abort { "/A/" } else { "/-/" }] {
             out.extend_from_slice(text.as_bytes());
         }
         decimal(out, branch.cycles, 0);
-        for text in ["/", branch.kind_name(), "/", if branch.speculation == 0 { "-" } else { branch.speculation_name() }, " "] {
+        for text in [
+            "/",
+            branch.kind_name(),
+            "/",
+            if branch.speculation == 0 { "-" } else { branch.speculation_name() },
+            " ",
+        ] {
             out.extend_from_slice(text.as_bytes());
         }
     }
@@ -274,7 +326,9 @@ fn misc_letters(record: &Record<'_>) -> String {
     let by_type: &[(u16, char)] = match record.kind {
         RecordType::MMAP | RecordType::MMAP2 => &[(misc::MMAP_DATA, 'M')],
         RecordType::COMM => &[(misc::COMM_EXEC, 'E')],
-        RecordType::SWITCH | RecordType::SWITCH_CPU_WIDE => &[(misc::SWITCH_OUT, 'S'), (misc::SWITCH_OUT | misc::SWITCH_OUT_PREEMPT, 'p')],
+        RecordType::SWITCH | RecordType::SWITCH_CPU_WIDE => {
+            &[(misc::SWITCH_OUT, 'S'), (misc::SWITCH_OUT | misc::SWITCH_OUT_PREEMPT, 'p')]
+        }
         _ => &[],
     };
     let letters = [(1, 'K'), (2, 'U'), (3, 'H'), (4, 'G'), (5, 'g')].iter().chain(by_type);

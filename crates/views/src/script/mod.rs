@@ -61,7 +61,12 @@ struct Script<'a> {
 }
 
 /// Prints a recording.
-pub fn write(out: &mut (dyn Write + Send), source: &mut dyn Source, options: &Options, spec: &ScriptSpec) -> Result<Summary, ScriptError> {
+pub fn write(
+    out: &mut (dyn Write + Send),
+    source: &mut dyn Source,
+    options: &Options,
+    spec: &ScriptSpec,
+) -> Result<Summary, ScriptError> {
     let description = &source.description().clone();
     let script = Script {
         spec,
@@ -73,7 +78,9 @@ pub fn write(out: &mut (dyn Write + Send), source: &mut dyn Source, options: &Op
     };
     let new_printer = || {
         let mut printer = Printer::new(&script);
-        move |visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>| printer.print(visit, resolver, out)
+        move |visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>| {
+            printer.print(visit, resolver, out)
+        }
     };
     Ok(ordered::run(source, options, Samples::Amended, new_printer, |text| out.write_all(text))?)
 }
@@ -82,7 +89,8 @@ fn layouts(events: &[Event], spec: &ScriptSpec) -> Result<Vec<Layout>, FieldErro
     let name = |event: &Event| printable(event.name.as_bytes()).into_owned();
     let width = events.iter().map(|event| name(event).len()).max().unwrap_or(0);
     let layout = |event: &Event| {
-        let shows_stack = spec.stacks && (event.attr.sample_type.contains(SampleType::CALLCHAIN) || event.attr.has_stack_copy());
+        let shows_stack = spec.stacks
+            && (event.attr.sample_type.contains(SampleType::CALLCHAIN) || event.attr.has_stack_copy());
         let fields = fields_of(event, &spec.fields, shows_stack)?;
         let mut label = Vec::new();
         if fields.contains(Fields::EVENT) {

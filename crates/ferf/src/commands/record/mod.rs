@@ -46,13 +46,18 @@ impl Recorded {
         ExitCode::from(code.or(self.status.code()).unwrap_or(1) as u8)
     }
 
-    fn summary(&self) -> String {
-        let (megabytes, samples) = (self.bytes as f64 / f64::from(1 << 20), self.samples);
+    /// The number of samples, and the share of whole stacks.
+    pub fn counts(&self) -> String {
         let whole = self
             .whole_stacks
             .map_or(String::new(), |share| format!(", {:.1}% of stacks whole", 100.0 * share));
-        let path = printable(self.path.as_os_str().as_bytes());
-        format!("[ ferf record: Captured and wrote {megabytes:.3} MB {path} ({samples} samples{whole}) ]")
+        format!("{} samples{whole}", self.samples)
+    }
+
+    fn summary(&self) -> String {
+        let (megabytes, path) =
+            (self.bytes as f64 / f64::from(1 << 20), printable(self.path.as_os_str().as_bytes()));
+        format!("[ ferf record: Captured and wrote {megabytes:.3} MB {path} ({}) ]", self.counts())
     }
 }
 

@@ -13,7 +13,14 @@ pub struct CallGraphRequest {
 
 impl Default for CallGraphRequest {
     fn default() -> Self {
-        let style = GraphStyle { mode: GraphMode::Graph, min_percent: 0.5, limit: None, from_root: false, key: GraphKey::Function, value: GraphValue::Percent };
+        let style = GraphStyle {
+            mode: GraphMode::Graph,
+            min_percent: 0.5,
+            limit: None,
+            from_root: false,
+            key: GraphKey::Function,
+            value: GraphValue::Percent,
+        };
         Self { style: Some(style), has_direction: false }
     }
 }
@@ -30,8 +37,10 @@ impl CallGraphRequest {
 
     /// Words come in any order and may be shortened. The first number is the threshold, the second the limit.
     pub fn parse(text: &str) -> Result<Self, String> {
-        const WORDS: [&str; 13] =
-            ["none", "graph", "flat", "fractal", "folded", "caller", "callee", "function", "address", "srcline", "percent", "period", "count"];
+        const WORDS: [&str; 13] = [
+            "none", "graph", "flat", "fractal", "folded", "caller", "callee", "function", "address",
+            "srcline", "percent", "period", "count",
+        ];
         let (mut request, mut has_threshold) = (Self::default(), false);
         for word in text.split(',').map(str::trim).filter(|word| !word.is_empty()) {
             let Some(style) = &mut request.style else { break };
@@ -42,14 +51,18 @@ impl CallGraphRequest {
                 Some("flat") => style.mode = GraphMode::Flat,
                 Some("fractal") => style.mode = GraphMode::Fractal,
                 Some("folded") => style.mode = GraphMode::Folded,
-                Some(direction @ ("caller" | "callee")) => (style.from_root, request.has_direction) = (direction == "caller", true),
+                Some(direction @ ("caller" | "callee")) => {
+                    (style.from_root, request.has_direction) = (direction == "caller", true)
+                }
                 Some("function") => style.key = GraphKey::Function,
                 Some("address") => style.key = GraphKey::Address,
                 Some("srcline") => style.key = GraphKey::Line,
                 Some("percent") => style.value = GraphValue::Percent,
                 Some("period") => style.value = GraphValue::Period,
                 Some(_) => style.value = GraphValue::Count,
-                None if has_threshold => style.limit = Some(word.parse().map_err(|_| unknown())?).filter(|&limit| limit != 0),
+                None if has_threshold => {
+                    style.limit = Some(word.parse().map_err(|_| unknown())?).filter(|&limit| limit != 0)
+                }
                 None => (style.min_percent, has_threshold) = (percentage(word).map_err(|_| unknown())?, true),
             }
         }
@@ -58,7 +71,9 @@ impl CallGraphRequest {
 
     /// As in perf, `--percent-limit` is the graphs' threshold too.
     pub fn with_threshold(self, min_percent: Option<f64>) -> Self {
-        let style = self.style.map(|style| GraphStyle { min_percent: min_percent.unwrap_or(style.min_percent), ..style });
+        let style = self
+            .style
+            .map(|style| GraphStyle { min_percent: min_percent.unwrap_or(style.min_percent), ..style });
         Self { style, ..self }
     }
 }

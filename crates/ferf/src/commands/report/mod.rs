@@ -124,7 +124,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             return report::write_json(out, &report);
         }
         if !(args.quiet || args.container.header) {
-            writeln!(out, "# To display the perf.data header info, please use --header/--header-only options.\n#")?;
+            writeln!(
+                out,
+                "# To display the perf.data header info, please use --header/--header-only options.\n#"
+            )?;
         }
         report::write_text(out, &report)
     })?;
@@ -149,22 +152,34 @@ impl Args {
         let events = &reader.description().events[..];
         let any_has = |field: SampleType| events.iter().any(|event| event.attr.sample_type.intersects(field));
         let has_branches = events.iter().any(|Event { attr, .. }| {
-            attr.sample_type.contains(SampleType::BRANCH_STACK) && !attr.branch_sample_type.contains(BranchSampleType::CALL_STACK)
+            attr.sample_type.contains(SampleType::BRANCH_STACK)
+                && !attr.branch_sample_type.contains(BranchSampleType::CALL_STACK)
         });
         ensure!(has_branches || !self.branch_stack, "the recording has no branches; record with -b");
         let has_stacks = any_has(SampleType::CALLCHAIN | SampleType::STACK_USER);
-        ensure!(has_stacks || !self.call_graph.is_some_and(CallGraphRequest::wants_graphs), "the recording has no stacks; record with -g");
-        ensure!(self.field_separator.as_deref() != Some("."), "a dot cannot separate columns, since it stands for separators in them");
+        ensure!(
+            has_stacks || !self.call_graph.is_some_and(CallGraphRequest::wants_graphs),
+            "the recording has no stacks; record with -g"
+        );
+        ensure!(
+            self.field_separator.as_deref() != Some("."),
+            "a dot cannot separate columns, since it stands for separators in them"
+        );
 
         let branches = has_branches && !self.no_branch_stack;
-        let is_traced = reader.header().form != Form::Pipe && events.iter().all(|event| event.attr.kind == EventType::TRACEPOINT);
+        let is_traced = reader.header().form != Form::Pipe
+            && events.iter().all(|event| event.attr.kind == EventType::TRACEPOINT);
         let columns = self.columns(match (branches, is_traced) {
             (true, _) => "comm,dso_from,symbol_from,symbol_to,cycles",
             (false, true) => "trace",
             (false, false) => "comm,dso,symbol",
         })?;
         for column in &columns {
-            ensure!(branches || !column.is_for_branches(), "the sort key {} needs branches; record with -b", column.name);
+            ensure!(
+                branches || !column.is_for_branches(),
+                "the sort key {} needs branches; record with -b",
+                column.name
+            );
             if let Some((_, flag)) = needs(column.key).filter(|(field, _)| !any_has(*field)) {
                 bail!("the recording lacks what the sort key {} needs; record with {flag}", column.name);
             }
@@ -202,8 +217,15 @@ impl Args {
         let sort = sort.strip_prefix('+').map_or(sort.into(), |more| format!("{default},{more}"));
         let mut columns: Vec<Column> = Vec::new();
         // Rows are always in order of their overhead.
-        for name in sort.split([',', ' ']).filter(|name| !["", "overhead", "overhead_children"].contains(name)) {
-            let unknown = || format!("ferf cannot sort by '{name}'; the keys are {}", Column::names().collect::<Vec<_>>().join(", "));
+        for name in
+            sort.split([',', ' ']).filter(|name| !["", "overhead", "overhead_children"].contains(name))
+        {
+            let unknown = || {
+                format!(
+                    "ferf cannot sort by '{name}'; the keys are {}",
+                    Column::names().collect::<Vec<_>>().join(", ")
+                )
+            };
             let column = Column::named(name).with_context(unknown)?;
             if !columns.contains(&column) {
                 columns.push(column);
