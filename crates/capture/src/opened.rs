@@ -48,6 +48,8 @@ impl Opened {
     ) -> Result<Self, Error> {
         let online = machine::online_cpus(&**host);
         target.check(&**host, &online)?;
+        // Events that only just fitted would leave no descriptors for /proc, binaries and the output.
+        host.raise_descriptor_limit();
         plan.limit_frequency(&**host, notices);
         prepare(&mut plan, target, options, &online)?;
         let page = host.page_size();

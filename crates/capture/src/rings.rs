@@ -19,12 +19,15 @@ pub(crate) fn bytes_per_second(plan: &Plan) -> u64 {
     const USUAL_RATE: u64 = 4000;
     const USUAL_SAMPLE: u64 = 256;
     let flow = |attr: &Attr| {
-        let rate = if attr.flags.contains(AttrFlags::FREQ) { attr.sample_period } else { USUAL_RATE };
+        // A low frequency is no safeguard: hardware events begin with a burst, until their period settles.
+        let hertz = if attr.flags.contains(AttrFlags::FREQ) { attr.sample_period } else { 0 };
+        let rate = hertz.max(USUAL_RATE);
         rate.saturating_mul(u64::from(attr.sample_stack_user) + USUAL_SAMPLE)
     };
-    let sampling =
-        plan.events().map(|event| &event.attr).filter(|attr| attr.sample_period != 0 && !attr.is_dummy());
-    sampling.map(flow).fold(0, u64::saturating_add)
+    let sampling = plan.events().filter(|event| event.attr.sample_period != 0 && !event.attr.is_dummy());
+    // An event's copies for other kinds of core never share a CPU.
+    let flows: BTreeMap<_, _> = sampling.map(|event| (event.origin, flow(&event.attr))).collect();
+    flows.into_values().fold(0, u64::saturating_add)
 }
 
 /// The size of each of `count` rings that loses nothing, in bytes.
