@@ -103,7 +103,9 @@ fn events_encode_as_in_perf() {
         "{cs,faults:k}:u,named{migrations,minor-faults}",
         "uncore_xyz/event=2/,cas_read,uncore_xyz_1/event=9/",
     ];
-    let cases = server.map(|text| (SERVER, text)).into_iter().chain([(HYBRID, "r3c,cpu_atom/event=5/u")]);
+    // perf logs a probe in the middle of the first attr, so that one is asked for twice.
+    let hybrid = "cpu_core/r3c/,cpu_core/r3c/,cpu_atom/event=5/u";
+    let cases = server.map(|text| (SERVER, text)).into_iter().chain([(HYBRID, hybrid)]);
     for (machine, text) in cases {
         let Some(perfs) = perfs(machine, text) else { return };
         let ours = ours(machine, text);
