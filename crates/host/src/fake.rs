@@ -172,6 +172,11 @@ impl Host for Fake {
         self.state().descriptors.as_mut().is_some_and(|(soft, hard)| std::mem::replace(soft, *hard) < *hard)
     }
 
+    /// A described machine's threads have no memory.
+    fn read_memory(&self, _tid: i32, _address: u64, _out: &mut [u8]) -> Result<usize, Errno> {
+        Err(Errno::SRCH)
+    }
+
     fn open_event(
         &self,
         attr: &Attr,

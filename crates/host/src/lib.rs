@@ -72,6 +72,9 @@ pub trait Host: Send + Sync {
     fn page_size(&self) -> usize;
     /// Raises the limit on open files as far as is allowed. False if it was there already.
     fn raise_descriptor_limit(&self) -> bool;
+    /// Copies a running thread's memory without stopping it, and returns how much came before the first
+    /// page that cannot be read.
+    fn read_memory(&self, tid: i32, address: u64, out: &mut [u8]) -> Result<usize, Errno>;
 
     /// `perf_event_open`, on one CPU or on whichever the thread uses.
     fn open_event(

@@ -83,6 +83,15 @@ impl Host for Linux {
         ceiling > maximum && raise_to(ceiling)
     }
 
+    fn read_memory(&self, tid: i32, address: u64, out: &mut [u8]) -> Result<usize, Errno> {
+        let address = usize::try_from(address).map_err(|_| Errno::FAULT)?;
+        let local = libc::iovec { iov_base: out.as_mut_ptr().cast(), iov_len: out.len() };
+        let remote = libc::iovec { iov_base: ptr::without_provenance_mut(address), iov_len: out.len() };
+        // SAFETY: the kernel writes only to `out`, and checks the other address itself.
+        let len = unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) };
+        checked(len as libc::c_long).map(|len| len as usize)
+    }
+
     fn open_event(
         &self,
         attr: &Attr,
