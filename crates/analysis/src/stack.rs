@@ -51,8 +51,9 @@ impl StackWalker {
                 if user_frames == 0 {
                     leaf = address;
                 } else if user_frames == 1 && may_omit_caller {
-                    let caller = self.leaf_caller(context, leaf).filter(|&caller| caller != address);
-                    caller.into_iter().for_each(|caller| visit(mode, caller, true));
+                    let caller =
+                        self.leaf_caller(context, leaf).filter(|&call| call != address.wrapping_sub(1));
+                    caller.into_iter().for_each(|caller| visit(mode, caller, false));
                 }
                 visit(mode, address, user_frames > 0);
                 user_frames += 1;
@@ -103,7 +104,7 @@ impl StackWalker {
         let (mut depth, mut caller) = (0, None);
         let stack = Stack { start: 0, bytes: &[], big_endian: self.big_endian };
         self.unwinder.unwind(&mut registers, &stack, locator(context.task), |frame| {
-            caller = caller.or((depth == 1).then_some(frame.address.wrapping_add(1)));
+            caller = caller.or((depth == 1).then_some(frame.address));
             depth += 1;
         });
         caller

@@ -6,6 +6,7 @@
 
 use super::{Direction, Row, Table};
 use crate::intern::SliceInterner;
+use crate::profile::NO_FRAME;
 use crate::{Function, Line, Weight};
 
 /// What makes two levels of a call graph the same.
@@ -148,7 +149,8 @@ impl<'t> Follower<'t> {
             let pairs = &pairs[pairs.partition_point(|pair| pair.0 < row.id)..];
             pairs.iter().take_while(move |pair| pair.0 == row.id).map(|pair| pair.1)
         };
-        let (mut paths, mut weights, mut path) = (SliceInterner::default(), Vec::<Weight>::new(), Vec::new());
+        let (mut paths, mut weights, mut path) =
+            (SliceInterner::default(), Vec::<[Weight; 2]>::new(), Vec::new());
         for (key, weight) in of_row(&table.own_entries).map(|entry| &table.profile.entries[entry as usize]) {
             let locations = table.profile.stack_of(key).flat_map(|frame| table.names.levels(frame));
             path.clear();
@@ -157,19 +159,24 @@ impl<'t> Follower<'t> {
                 path.reverse();
             }
             let id = paths.intern(&path) as usize;
-            weights.resize(paths.len(), Weight::default());
-            weights[id] += *weight;
+            weights.resize(paths.len(), Default::default());
+            let [in_tree, in_graph] = &mut weights[id];
+            *in_tree += *weight;
+            // A sample whose stack is empty stands in the tree as its instruction, but has no graph.
+            if key.innermost != NO_FRAME {
+                *in_graph += *weight;
+            }
         }
         let this = Self { table, paths };
         let mut cursors: Vec<Cursor> = of_row(&table.first_nodes).map(|node| this.subtree(node)).collect();
         let place = table.keys[row.id as usize].place;
-        for (path, weight) in (0..).zip(weights) {
-            cursors.extend(this.path(path, 0, weight));
+        for (path, [in_tree, in_graph]) in (0..).zip(weights) {
+            cursors.extend(this.path(path, 0, in_graph));
             let first =
                 this.paths[path].iter().position(|&step| table.classes.steps[step as usize].place == place);
             if let Some(depth) = first.filter(|_| table.spec.children) {
                 let mut negated = Weight::default();
-                negated -= weight;
+                negated -= in_tree;
                 cursors.extend(this.path(path, depth as u32, negated));
             }
         }

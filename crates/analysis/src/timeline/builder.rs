@@ -151,7 +151,7 @@ impl Builder {
     /// An exec keeps the old mappings, since samples taken inside it still return to the old program.
     fn rename(&mut self, tid: i32, name: &[u8]) {
         let id = self.labels.comms.intern(printable(name).into());
-        self.set_comm(tid, Some(Comm { id, text: self.labels.comms[id as usize].clone() }));
+        self.set_comm(tid, Some(Comm { id, text: self.labels.comms[id as usize].clone(), is_gone: false }));
     }
 
     fn set_comm(&mut self, tid: i32, comm: Option<Comm>) {
@@ -161,7 +161,7 @@ impl Builder {
 
     fn fork(&mut self, fork: &sideband::Task) {
         let inherited = self.timeline.threads.get(fork.ptid).and_then(|names| names.latest()?.clone());
-        self.set_comm(fork.tid, inherited);
+        self.set_comm(fork.tid, inherited.map(|comm| Comm { is_gone: false, ..comm }));
         if fork.pid == fork.ppid || fork.pid != fork.tid {
             self.live_threads.entry(fork.pid).and_modify(|threads| *threads += 1);
             return;
@@ -182,6 +182,10 @@ impl Builder {
     }
 
     fn exit(&mut self, exit: &sideband::Task) {
+        // The EXIT record itself is still the living thread's.
+        self.now.position += 1;
+        let last = self.timeline.threads.get(exit.tid).and_then(|names| names.latest()?.clone());
+        self.set_comm(exit.tid, last.map(|comm| Comm { is_gone: true, ..comm }));
         let threads = self.live_threads.get_mut(&exit.pid);
         let is_last = threads.is_some_and(|threads| {
             *threads -= 1;

@@ -26,6 +26,8 @@ struct Comm {
     /// Its index in [`Labels::comms`].
     id: u32,
     text: Arc<str>,
+    /// The thread has exited, though it may still be sampled on its way out.
+    is_gone: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -85,6 +87,12 @@ impl<'t> Task<'t> {
     #[inline]
     pub fn comm(&self) -> Cow<'t, str> {
         self.comm.map_or_else(|| unnamed_comm(self.tid).into(), |comm| Cow::Borrowed(&*comm.text))
+    }
+
+    /// The name that `perf script` shows, which forgets a thread once it has exited.
+    #[inline]
+    pub fn living_comm(&self) -> Cow<'t, str> {
+        if self.comm.is_some_and(|comm| comm.is_gone) { unnamed_comm(self.tid).into() } else { self.comm() }
     }
 
     /// The path of a control group.

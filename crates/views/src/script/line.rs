@@ -110,7 +110,7 @@ impl<'a> Printer<'a> {
         let fields = layout.fields;
         if fields.contains(Fields::COMM) {
             let width = if layout.shows_stack && fields.contains(Fields::IP) { 0 } else { 16 };
-            right_aligned(out, &origin.task.comm(), width);
+            right_aligned(out, &origin.task.living_comm(), width);
             out.push(b' ');
         }
         if fields.contains(Fields::PID | Fields::TID) {

@@ -1,0 +1,27 @@
+//! Times ferf beside perf and samply on real programs. docs/benchmark.md has the method and the figures.
+
+mod analysis;
+mod measure;
+mod setup;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+use crate::setup::Setup;
+
+/// Times ferf beside perf and samply on real programs, and prints Markdown tables.
+#[derive(Parser)]
+struct Cli {
+    /// Where recordings are made, and found again by later runs
+    #[arg(long, default_value = "target/bench")]
+    dir: PathBuf,
+    /// Run only the jobs whose names contain this
+    #[arg(default_value = "")]
+    only: String,
+}
+
+fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    analysis::run(&Setup::new(&cli.dir)?, &cli.only)
+}
