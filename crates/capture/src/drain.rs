@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use ferf_abi::{ByteOrder, Chunk, EventSet, Record, RecordType, SampleId, Sideband};
 use ferf_host::{Control, Errno, Host, Stop};
 
+use crate::duplicates::Duplicates;
 use crate::opened::Opened;
+use crate::{CUT, Cuts};
 
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// A chunk is sent on once it holds this much.
@@ -36,6 +38,8 @@ pub(crate) struct Drain {
     pub queue: Queue,
     /// Whether the end of the last watched thread ends the session.
     pub ends_with_threads: bool,
+    pub duplicates: Option<Duplicates>,
+    pub cuts: Cuts,
 }
 
 impl Drain {
@@ -51,20 +55,26 @@ impl Drain {
             if !self.opened.rings.wait(&*self.host, &self.stop, sleep) && self.ends_with_threads {
                 break;
             }
-            had_records = self.pass(had_records);
+            let is_cut = self.cuts.take_due();
+            had_records = self.pass(had_records || is_cut, if is_cut { CUT } else { 0 }) || is_cut;
         }
         let disabled = self.opened.control(Control::Disable);
-        self.pass(false);
+        self.pass(false, 0);
         self.queue.send_totals(&self.opened.lost());
         disabled
     }
 
     /// Empties every ring, and ends the round. Readers hold a round back until the next has ended, so a pass
     /// that finds nothing still ends one if the pass before it found something.
-    fn pass(&mut self, ends_empty_round: bool) -> bool {
+    fn pass(&mut self, ends_empty_round: bool, round_misc: u16) -> bool {
         let (mut buffer, mut len, mut has_records) = (self.queue.buffer(), 0, false);
-        for ring in self.opened.rings.iter_mut() {
-            len = ring.drain(&mut buffer, len);
+        self.duplicates.iter_mut().for_each(Duplicates::end_pass);
+        for (index, ring) in self.opened.rings.iter_mut().enumerate() {
+            let start = len;
+            len = ring.drain(&mut buffer, start);
+            if let Some(duplicates) = &mut self.duplicates {
+                len = start + duplicates.remove(index, &mut buffer[start..len]);
+            }
             has_records |= len > 0;
             if len >= CHUNK_BYTES {
                 self.queue.send(buffer, len);
@@ -73,7 +83,7 @@ impl Drain {
         }
         if has_records || ends_empty_round {
             let mut round = Vec::new();
-            let _ = Record::write(&mut round, ORDER, RecordType::FINISHED_ROUND, 0, |_| {});
+            let _ = Record::write(&mut round, ORDER, RecordType::FINISHED_ROUND, round_misc, |_| {});
             buffer.resize(buffer.len().max(len + round.len()), 0);
             buffer[len..][..round.len()].copy_from_slice(&round);
             self.queue.send(buffer, len + round.len());

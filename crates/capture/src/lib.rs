@@ -6,13 +6,18 @@
 
 mod build_ids;
 mod drain;
+mod duplicates;
+mod limits;
+mod lineage;
 mod opened;
+mod remote;
 mod rings;
 mod running;
 mod session;
 mod target;
 
 pub use build_ids::{BuildIds, Mapped};
+pub use remote::{CUT, Cuts, Remote};
 pub use session::{Options, Session, Totals};
 pub use target::Target;
 

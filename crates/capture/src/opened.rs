@@ -1,19 +1,24 @@
 //! A plan, opened on every thread and CPU of a target.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use ferf_abi::{AttrFlags, ByteOrder, Counters, Event, Group, Reader, Records, Sideband};
+use ferf_abi::{AttrFlags, ByteOrder, Counters, Event, Group, Reader, RecordType, SampleType};
 use ferf_events::{Plan, PlannedGroup, Refused, explain, harmless_attr};
 use ferf_host::{Control, Errno, Handle, Host, Subject, machine};
-use foldhash::HashSet;
 
+use crate::lineage::Lineage;
+use crate::remote::{Instance, control_all};
 use crate::rings::{self, Place, Rings};
 use crate::target::cpu_subject;
-use crate::{Error, Options, Target};
+use crate::{Error, Options, Remote, Target, duplicates, limits};
 
-/// A process that never stops making threads is given up on after this many looks. By then the threads that
-/// make them are followed.
-const MOST_SCANS: usize = 16;
+/// A process whose threads keep escaping is given up on after this many looks that found some.
+const MOST_SCANS: usize = 64;
+const SCAN_PAUSE: Duration = Duration::from_millis(2);
+/// Descriptors that events must leave for /proc, binaries and the output.
+const SPARE_DESCRIPTORS: u64 = 16;
 
 /// The open events and their rings.
 pub(crate) struct Opened {
@@ -22,14 +27,17 @@ pub(crate) struct Opened {
     pub rings: Rings,
     /// Records that were taken from the rings while opening.
     pub early: Vec<u8>,
+    /// Whether some threads may have inherited events besides their own.
+    pub may_repeat: bool,
     /// By group; then for each thread and CPU, the leader and its members.
-    handles: Vec<Vec<Vec<Handle>>>,
+    handles: Vec<Vec<Instance>>,
     ring_owners: Vec<Handle>,
 }
 
 enum Failure {
     Event(Refused),
     Ring(Errno),
+    Descriptors,
     Final(Error),
 }
 
@@ -50,6 +58,7 @@ impl Opened {
         target.check(&**host, &online)?;
         // Events that only just fitted would leave no descriptors for /proc, binaries and the output.
         host.raise_descriptor_limit();
+        host.raise_lock_limit();
         plan.limit_frequency(&**host, notices);
         prepare(&mut plan, target, options, &online)?;
         let page = host.page_size();
@@ -63,32 +72,61 @@ impl Opened {
                 (2 * stack).div_ceil(1024)
             )));
         }
-        let mut pages = wanted;
+        let (mut pages, mut is_per_thread) = (wanted, options.is_per_thread);
         let opened = loop {
             appoint_leaders(&mut plan, target, options);
-            let attempt = Attempt { host, target, online: &online, is_per_thread: options.is_per_thread };
+            let attempt = Attempt { host, target, online: &online, is_per_thread };
             match attempt.run(plan.clone(), pages) {
                 Ok(opened) => break opened,
                 Err(Failure::Event(refused)) if plan.concede(host, &refused, notices) => {}
+                Err(Failure::Descriptors | Failure::Event(Refused { errno: Errno::MFILE, .. })) => {
+                    let shortage = limits::descriptors(&**host, &plan, target, online.len());
+                    if is_per_thread || !target.is_attached() {
+                        return Err(Error(shortage));
+                    }
+                    // One descriptor serves a thread on every CPU, but the kernel lets no child inherit it.
+                    is_per_thread = true;
+                    plan.events_mut().for_each(|event| event.attr.flags.remove(AttrFlags::INHERIT));
+                    notices
+                        .push(format!("threads and children that start later are not recorded: {shortage}"));
+                }
                 Err(Failure::Event(refused)) => return Err(Error(explain(host, &plan, &refused))),
                 Err(Failure::Ring(Errno::PERM | Errno::NOMEM)) if pages > 1 && pages * page >= 4 * stack => {
                     pages /= 2
                 }
-                Err(Failure::Ring(errno)) => return Err(ring_refusal(errno)),
+                Err(Failure::Ring(errno)) => return Err(limits::ring_refusal(&**host, errno, pages * page)),
                 Err(Failure::Final(error)) => return Err(error),
             }
         };
         if pages < wanted && options.ring_bytes.is_some() {
-            let kib = pages * page / 1024;
-            notices
-                .push(format!("using rings of {kib} KiB, as no more memory can be locked; {MLOCK_REMEDY}"));
+            notices.push(limits::smaller_rings(&**host, pages * page, wanted * page));
         }
         Ok(opened)
     }
 
     /// Starts or stops every group.
     pub fn control(&self, request: Control) -> Result<(), Errno> {
-        self.handles.iter().flatten().try_for_each(|instance| instance[0].control(request))
+        control_all(self.handles.iter().flatten().map(|instance| &instance[0]), request)
+    }
+
+    /// The means to start and stop the groups that carry no side-band.
+    pub fn remote(&self) -> Remote {
+        let groups = self.plan.groups.iter().zip(&self.handles).filter(|(group, _)| !has_sideband(group));
+        let groups = groups.map(|(group, instances)| {
+            let names = group.events.iter().map(|event| event.name.clone());
+            (names.collect(), instances.iter().map(Arc::downgrade).collect())
+        });
+        Remote { groups: groups.collect() }
+    }
+
+    /// Empties the rings. Samples are left out, so that every thread's begin at the same moment.
+    fn read_forks(&mut self, lineage: &mut Lineage) {
+        let start = self.early.len();
+        let end = self.rings.iter_mut().fold(start, |at, ring| ring.drain(&mut self.early, at));
+        let kept =
+            duplicates::retain(&mut self.early[start..end], |record| record.kind != RecordType::SAMPLE);
+        self.early.truncate(start + kept);
+        lineage.note_forks(&self.early[start..]);
     }
 
     /// The events as a recording describes them.
@@ -124,17 +162,6 @@ impl Opened {
     }
 }
 
-const MLOCK_REMEDY: &str = "raise 'ulimit -l' or kernel.perf_event_mlock_kb, or run as root";
-
-fn ring_refusal(errno: Errno) -> Error {
-    Error(match errno {
-        Errno::PERM => format!(
-            "cannot lock memory for even the smallest rings; end your other recordings, or {MLOCK_REMEDY}"
-        ),
-        _ => format!("cannot set up a ring: {}", std::io::Error::from(errno)),
-    })
-}
-
 /// Drops the groups that have no CPU to run on, and says whether the others follow new tasks.
 fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) -> Result<(), Error> {
     let cpus = if let Target::Cpus { cpus: Some(cpus), .. } = target { cpus } else { online };
@@ -147,6 +174,10 @@ fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) 
     }
     let inherits = !matches!(target, Target::Cpus { .. }) && options.inherits && !options.is_per_thread;
     plan.events_mut().for_each(|event| event.attr.flags.set(AttrFlags::INHERIT, inherits));
+    // Ids tell a thread's own events from those that it inherited. Several events have them already.
+    if inherits && target.is_attached() && plan.events().count() == 1 {
+        plan.events_mut().for_each(|event| event.attr.sample_type |= SampleType::ID);
+    }
     Ok(())
 }
 
@@ -182,8 +213,14 @@ impl Attempt<'_> {
             }
         }
         let handles = plan.groups.iter().map(|_| Vec::new()).collect();
-        let mut opened =
-            Opened { plan, rings: Rings::new(pages), early: Vec::new(), handles, ring_owners: Vec::new() };
+        let mut opened = Opened {
+            plan,
+            rings: Rings::new(pages),
+            early: Vec::new(),
+            may_repeat: false,
+            handles,
+            ring_owners: Vec::new(),
+        };
         match self.target {
             Target::Cpus { cpus, cgroups } => self.open_cpus(&mut opened, cpus.as_deref(), cgroups)?,
             _ => self.open_threads(&mut opened)?,
@@ -210,33 +247,55 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// A thread that starts meanwhile has inherited the events if, and only if, its fork was recorded.
     fn open_threads(&self, opened: &mut Opened) -> Result<(), Failure> {
+        let host = &**self.host;
         if self.target.is_attached() && !self.is_per_thread {
             self.make_rings(opened)?;
         }
         let inherits = opened.plan.events().all(|event| event.attr.flags.contains(AttrFlags::INHERIT));
-        let mut followed = HashSet::default();
-        for _ in 0..if inherits { MOST_SCANS } else { 1 } {
-            let mut has_news = false;
-            for tid in self.target.threads(&**self.host) {
-                if !followed.contains(&tid) {
-                    let start = opened.early.len();
-                    let end =
-                        opened.rings.iter_mut().fold(start, |at, ring| ring.drain(&mut opened.early, at));
-                    followed.extend(forked(&opened.early[start..end]).filter(|_| inherits));
-                }
-                if followed.insert(tid) {
-                    has_news = true;
-                    self.open_thread(opened, tid)?;
-                }
+        if inherits && self.target.is_attached() {
+            self.follow_threads(opened)?;
+        } else {
+            for tid in self.target.threads(host) {
+                self.open_thread(opened, tid)?;
             }
-            if !has_news {
-                break;
-            }
+        }
+        if self.target.is_attached() && is_short_of_descriptors(host) {
+            return Err(Failure::Descriptors);
         }
         if opened.handles.iter().any(Vec::is_empty) {
             return Err(Failure::Final(Error("every thread to record has exited".into())));
+        }
+        Ok(())
+    }
+
+    /// Attaches to threads until all have events, of their own or inherited.
+    fn follow_threads(&self, opened: &mut Opened) -> Result<(), Failure> {
+        let (host, mut lineage) = (&**self.host, Lineage::default());
+        let (mut scans, mut quiet_scans) = (0, 0);
+        // A listing skips threads when others exit under it, so one that finds nothing is not enough.
+        while scans < MOST_SCANS && quiet_scans < 2 {
+            let settled = lineage.find_settled(host);
+            opened.read_forks(&mut lineage);
+            lineage.trust(&settled);
+            let is_expecting = scans > 0 && lineage.is_expecting();
+            let threads = self.target.threads(host);
+            opened.read_forks(&mut lineage);
+            let mut has_news = false;
+            for tid in threads {
+                if lineage.is_in_doubt(tid) {
+                    has_news = true;
+                    opened.may_repeat |= scans > 0;
+                    let is_attached = self.open_thread(opened, tid)?;
+                    opened.read_forks(&mut lineage);
+                    lineage.note_attached(tid, is_attached);
+                }
+            }
+            scans += usize::from(has_news);
+            quiet_scans = if has_news || is_expecting { 0 } else { quiet_scans + 1 };
+            if is_expecting && !has_news {
+                thread::sleep(SCAN_PAUSE);
+            }
         }
         Ok(())
     }
@@ -256,18 +315,24 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn open_thread(&self, opened: &mut Opened, tid: i32) -> Result<(), Failure> {
+    /// False if the thread exits first.
+    fn open_thread(&self, opened: &mut Opened, tid: i32) -> Result<bool, Failure> {
         let cpus = self.online.iter().map(|&cpu| Place::Cpu(cpu));
         let places = if self.is_per_thread { vec![Place::Thread(tid)] } else { cpus.collect() };
         for index in 0..opened.plan.groups.len() {
             for &place in &places {
-                match self.open_group(opened, index, &Subject::Thread(tid), place) {
-                    Err(Failure::Event(Refused { errno: Errno::SRCH, .. })) => return Ok(()),
+                let mut open = || self.open_group(opened, index, &Subject::Thread(tid), place);
+                // A thread that forks may swap events with its child, and part a leader from its members.
+                let is_parted = |result: &_| {
+                    matches!(result, Err(Failure::Event(Refused { errno: Errno::INVAL, member: 1.., .. })))
+                };
+                match (0..3).map(|_| open()).find(|result| !is_parted(result)).unwrap_or_else(open) {
+                    Err(Failure::Event(Refused { errno: Errno::SRCH, .. })) => return Ok(false),
                     result => result?,
                 }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn open_group(
@@ -296,14 +361,16 @@ impl Attempt<'_> {
                 instance[0].control(Control::Enable).map_err(|errno| refused(0, errno))?;
             }
         }
-        opened.handles[group].push(instance);
+        opened.handles[group].push(instance.into());
         Ok(())
     }
 }
 
-fn forked(records: &[u8]) -> impl Iterator<Item = i32> {
-    Records::new(records, ByteOrder::NATIVE).filter_map(|(_, record)| match Sideband::parse(&record) {
-        Ok(Some(Sideband::Fork(task))) => Some(task.tid),
-        _ => None,
-    })
+fn is_short_of_descriptors(host: &dyn Host) -> bool {
+    let is_near =
+        |limit| host.list("/proc/self/fd").is_ok_and(|open| open.len() as u64 + SPARE_DESCRIPTORS > limit);
+    // With none left, not even the limit can be read.
+    let is_out =
+        host.list("/proc/self").is_err_and(|error| Errno::from_io_error(&error) == Some(Errno::MFILE));
+    is_out || machine::hard_limit(host, "open files").is_some_and(is_near)
 }

@@ -13,9 +13,10 @@ use ferf_host::{Control, Errno, Host, Stop, machine};
 
 use crate::build_ids::Stamper;
 use crate::drain::{Drain, Queue};
+use crate::duplicates::Duplicates;
 use crate::opened::Opened;
 use crate::running::Snapshot;
-use crate::{BuildIds, Error, Target, rings};
+use crate::{BuildIds, Cuts, Error, Remote, Target, rings};
 
 const SMALLEST_QUEUE: u64 = 64 << 20;
 /// More would keep the memory of a stall long after it.
@@ -32,8 +33,11 @@ pub struct Options {
     pub ring_bytes: Option<usize>,
     /// How much may wait for a slow reader before samples are dropped, if not a second's worth or so.
     pub queue_bytes: Option<usize>,
-    /// How long after the start sampling begins. It needs a plan with separate side-band.
+    /// How long after the start sampling begins; [`Duration::MAX`] leaves it to the [`Remote`]. It needs a
+    /// plan with separate side-band.
     pub delay: Duration,
+    /// When to mark a cut among the records.
+    pub cuts: Cuts,
     /// Supplies the build ids that the kernel does not.
     pub build_ids: Option<BuildIds>,
     /// The ELF machine number by which sampled registers are to be read.
@@ -105,8 +109,9 @@ impl Session {
             dropped: vec![0; events.len()],
             events: events.clone(),
         };
-        let drain =
-            Drain { host, opened, stop: stop.clone(), queue, ends_with_threads: target.is_attached() };
+        let duplicates = opened.may_repeat.then(|| Duplicates::new(events.clone()));
+        let (ends_with_threads, cuts) = (target.is_attached(), options.cuts.clone());
+        let drain = Drain { host, opened, stop: stop.clone(), queue, ends_with_threads, duplicates, cuts };
         let [hostname, os_release, arch] = machine::uname().map(Some);
         Ok(Self {
             description: Description {
@@ -138,11 +143,16 @@ impl Session {
         &self.notices
     }
 
+    /// The means to pause the events, if the session has not started. The plan needs separate side-band.
+    pub fn remote(&self) -> Option<Remote> {
+        self.idle.as_ref().map(|(drain, _)| drain.opened.remote())
+    }
+
     /// Starts the events and the thread that reads their rings. A held command should be released next.
     pub fn start(&mut self) -> io::Result<()> {
         let Some((drain, starts_at_exec)) = self.idle.take() else { return Ok(()) };
-        let enable_at = (!self.delay.is_zero()).then(|| Instant::now() + self.delay);
-        if enable_at.is_none() && !starts_at_exec {
+        let enable_at = Instant::now().checked_add(self.delay).filter(|_| !self.delay.is_zero());
+        if self.delay.is_zero() && !starts_at_exec {
             drain.opened.control(Control::Enable)?;
         }
         self.thread =

@@ -170,8 +170,13 @@ fn limits_are_raised_or_worked_within() {
     setup.sampling.call_graph = Some(CallGraph::StackCopy { registers: 1, bytes: 32768 });
     setup.add_threads(7..507);
     let target = Target::Processes(vec![7]);
-    setup.fake.limit_descriptors(100, 500);
-    assert!(setup.refusal(&["cpu-clock"], &target).contains("ulimit -Hn"));
+    setup.fake.limit_descriptors(100, 400);
+    assert!(setup.refusal(&["cpu-clock"], &target).contains("need 1000 file descriptors"));
+    setup.fake.limit_descriptors(100, 600);
+    let session = setup.open(&["cpu-clock"], &target).unwrap();
+    assert!(session.notices()[0].contains("start later are not recorded"));
+    assert_eq!(session.description().events[0].ids.len(), 500);
+    drop(session);
     setup.fake.limit_descriptors(100, 2000);
     setup.fake.limit_ring_pages(8);
     assert!(setup.refusal(&["cpu-clock"], &target).contains("perf_event_mlock_kb"));
@@ -194,6 +199,22 @@ fn refusals_name_their_cause() {
     let (user, root) = ("CapEff:\t0\nSeccomp:\t0", "CapEff:\t1ffffffffff\nSeccomp:\t0");
     case(Errno::PERM, |_| true, "CapEff:\t0\nSeccomp:\t2", "2", "cs", &COMMAND, "seccomp");
     case(Errno::ACCESS, |_| true, user, "3", "cs", &COMMAND, "paranoid=2");
+    case(Errno::NOSYS, |_| true, "Seccomp:\t2", "2", "cs", &COMMAND, "seccomp");
+    case(Errno::NOSYS, |_| true, user, "2", "cs", &COMMAND, "CONFIG_PERF_EVENTS");
+    let (perfmon, filtered) = ("CapEff:\t4000000000", "CapEff:\t0\nSeccomp:\t2");
+    case(
+        Errno::ACCESS,
+        |_| true,
+        filtered,
+        "4",
+        "cs",
+        &COMMAND,
+        "it is 4; run 'sudo sysctl kernel.perf_event_paranoid=2'",
+    );
+    case(Errno::ACCESS, |_| true, perfmon, "3", "cs", &COMMAND, "with CAP_SYS_ADMIN");
+    case(Errno::ACCESS, |_| true, perfmon, "2", "cs", &COMMAND, "security module");
+    case(Errno::ACCESS, |_| true, user, "4", "cs:k", &COMMAND, "paranoid=1");
+    case(Errno::ACCESS, |_| true, perfmon, "4", "cs", &ALL_CPUS, "paranoid=0");
     case(Errno::ACCESS, |_| true, root, "2", "cs", &COMMAND, "security module");
     case(
         Errno::ACCESS,
@@ -240,23 +261,40 @@ fn threads_that_come_and_go_are_each_followed_once() {
     let setup = Setup::new("0");
     setup.add_threads([7, 8, 9]);
     setup.fake.exit(8);
-    // Thread 10 is a child of 7, which is attached by then, and 11 of one that is not.
+    // Thread 7 is attached when it makes 10 and 12, though it may have begun 10 before. Nothing saw 11 start.
     setup.fake.after_opening(|fake, event| {
         if event.subject == Subject::Thread(9) {
             let parent = fake.events().into_iter().find(|event| event.subject == Subject::Thread(7)).unwrap();
-            let fork = Sideband::Fork(Task { pid: 7, ppid: 7, tid: 10, ptid: 7, time: 1, is_exec: false });
-            assert!(fake.emit(parent.descriptor, &record_of(&parent, fork)));
-            fake.file("/proc/7/task/10/comm", "late").file("/proc/7/task/11/comm", "late");
+            for tid in [10, 12] {
+                let fork = Task { pid: 7, ppid: 7, tid, ptid: 7, time: tid as u64, is_exec: false };
+                assert!(fake.emit(parent.descriptor, &record_of(&parent, Sideband::Fork(fork))));
+            }
+            (10..=12).for_each(|tid| _ = fake.file(&format!("/proc/7/task/{tid}/comm"), "late"));
         }
     });
     let mut session = setup.open(&["cpu-clock"], &Target::Processes(vec![7])).unwrap();
     let attached = setup.fake.events().into_iter().filter(|event| has(event, AttrFlags::TASK));
-    assert_eq!(attached.map(|event| event.subject).collect::<Vec<_>>(), [7, 9, 11].map(Subject::Thread));
+    assert_eq!(attached.map(|event| event.subject).collect::<Vec<_>>(), [7, 9, 10, 11].map(Subject::Thread));
+
+    // Thread 10 did inherit, and so reports through its parent's event as well as its own.
+    for event in setup.fake.events() {
+        if let Subject::Thread(owner @ (7 | 10)) = event.subject {
+            for tid in [owner, 10, 10] {
+                let mut record = Vec::new();
+                let sample = ferf_abi::Sample { pid: 7, tid, id: event.id, ..Default::default() };
+                assert!(
+                    sample.write(&event.attr, ORDER, &mut record)
+                        && setup.fake.emit(event.descriptor, &record)
+                );
+            }
+        }
+    }
 
     // It ends by itself once they have all gone.
-    [7, 9, 11].into_iter().for_each(|tid| setup.fake.exit(tid));
+    [7, 9, 10, 11].into_iter().for_each(|tid| setup.fake.exit(tid));
     while session.fill(&mut Chunk::default()).unwrap() {}
     assert!(!setup.stop.is_raised());
+    assert_eq!(session.totals().samples, 3);
 }
 
 #[test]

@@ -3,26 +3,32 @@
 use std::sync::Arc;
 
 use ferf_abi::{Attr, AttrFlags, EventType, SampleType};
-use ferf_host::machine::{field, setting};
+use ferf_host::machine::setting;
 use ferf_host::{Errno, Handle, Host, Subject};
 
 use crate::ladder::harmless_attr;
-use crate::{Plan, PlannedEvent, Pmu, Refused};
+use crate::{Plan, PlannedEvent, Pmu, Privilege, Refused};
 
-const CAP_SYS_ADMIN: u64 = 1 << 21;
-const CAP_PERFMON: u64 = 1 << 38;
+const FILTERED: &str = "a seccomp filter blocks perf_event_open, as containers do by default; start the \
+                        container with --cap-add PERFMON, or a seccomp profile that allows the call";
 
 /// Why the kernel refused an event for which [`Plan::concede`] had nothing left, and what would help.
 pub fn explain(host: &Arc<dyn Host>, plan: &Plan, refused: &Refused) -> String {
     let event = &plan.groups[refused.group].events[refused.member];
     let cause = match refused.errno {
         Errno::ACCESS | Errno::PERM => forbidden(host, &event.attr, &refused.subject),
-        Errno::MFILE | Errno::NFILE => {
+        Errno::MFILE => {
             "out of file descriptors: each event needs one for each thread and CPU; raise the hard limit \
              (ulimit -Hn), or record fewer threads or events"
                 .into()
         }
-        Errno::NOSYS => "this kernel, or the sandbox around ferf, has no perf_event_open".into(),
+        Errno::NFILE => "the whole system is out of open files; raise fs.file-max with sysctl".into(),
+        Errno::NOSYS => match Privilege::of(&**host) {
+            Privilege { paranoid: Some(_), is_filtered: true, .. } => FILTERED.into(),
+            _ => "this kernel, or the emulator or sandbox around ferf, has no perf_event_open; use a kernel \
+                  built with CONFIG_PERF_EVENTS"
+                .into(),
+        },
         Errno::BUSY => "another program has the PMU to itself; stop that profiler".into(),
         Errno::OVERFLOW => format!(
             "call chains are limited to {} frames; ask for fewer, or raise kernel.perf_event_max_stack",
@@ -35,44 +41,34 @@ pub fn explain(host: &Arc<dyn Host>, plan: &Plan, refused: &Refused) -> String {
 }
 
 fn forbidden(host: &Arc<dyn Host>, attr: &Attr, subject: &Subject) -> String {
-    let status = host.text("/proc/self/status").unwrap_or_default();
-    let capabilities = field(&status, "CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok());
-    // Capabilities that are held only inside a user namespace do not count.
-    let is_contained = host.text("/proc/self/uid_map").is_some_and(|map| !map.ends_with("4294967295"));
-    let is_privileged = !is_contained && capabilities.unwrap_or(0) & (CAP_SYS_ADMIN | CAP_PERFMON) != 0;
-    let paranoid = setting(&**host, "perf_event_paranoid").unwrap_or(2);
-    let needs = |what: &str, level: i64| {
-        format!(
-            "{what} needs kernel.perf_event_paranoid at {level} or below, and it is {paranoid}; run \
-             'sudo sysctl kernel.perf_event_paranoid={level}', or run ferf as root or with CAP_PERFMON"
-        )
-    };
-    let refusal_of_anything = Handle::open(host, &harmless_attr(), &Subject::Thread(0), None, None).err();
-    let is_filtered = field(&status, "Seccomp") == Some("2") && refusal_of_anything == Some(Errno::PERM);
+    let privilege = Privilege::of(&**host);
+    let refusal_on = |subject| Handle::open(host, &harmless_attr(), subject, None, None).err();
+    let refusal_of_anything = refusal_on(&Subject::Thread(0));
+    let is_shut_out = privilege.lacks(2) && refusal_of_anything.is_some();
     let samples_kernel = !attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
         || attr.branch_sample_type.contains(ferf_abi::BranchSampleType::KERNEL);
     match subject {
-        _ if is_filtered => {
-            "a seccomp filter blocks perf_event_open, as containers do by default; start the \
-                             container with --cap-add PERFMON, or a seccomp profile that allows the call"
-                .into()
+        // The kernel's own refusals are EACCES.
+        _ if privilege.is_filtered && refusal_of_anything == Some(Errno::PERM) => FILTERED.into(),
+        Subject::Everything | Subject::Cgroup(_) if is_shut_out || privilege.lacks(0) => {
+            privilege.needs("recording whole CPUs", 0)
         }
-        Subject::Everything | Subject::Cgroup(_) if !is_privileged && paranoid > 0 => {
-            needs("recording whole CPUs", 0)
+        Subject::Thread(tid) if refusal_of_anything.is_none() && refusal_on(subject).is_some() => format!(
+            "thread {tid} belongs to another user, or forbids tracing; run ferf as that user, or {}",
+            privilege.remedy()
+        ),
+        _ if samples_kernel && (is_shut_out || privilege.lacks(1)) => {
+            privilege.needs("sampling the kernel", 1)
         }
-        _ if !is_privileged && paranoid > 2 && refusal_of_anything.is_some() => needs("any profiling", 2),
-        _ if !is_privileged && paranoid > 1 && samples_kernel => needs("sampling the kernel", 1),
-        Subject::Thread(tid)
-            if refusal_of_anything.is_none()
-                && Handle::open(host, &harmless_attr(), subject, None, None).is_err() =>
+        _ if is_shut_out => privilege.needs("any profiling", 2),
+        _ if refusal_of_anything.is_none()
+            && !privilege.has("CAP_PERFMON")
+            && !privilege.has("CAP_SYS_ADMIN") =>
         {
-            format!(
-                "thread {tid} belongs to another user, or forbids tracing; run ferf as that user, as root or \
-                 with CAP_PERFMON"
-            )
+            format!("its PMU is for privileged users; {}", privilege.remedy())
         }
-        _ if !is_privileged && refusal_of_anything.is_none() => {
-            "its PMU is for privileged users; run ferf as root or with CAP_PERFMON".into()
+        _ if privilege.is_filtered && refusal_of_anything.is_some() => {
+            format!("either a security module forbids it, which the kernel's log would show, or {FILTERED}")
         }
         _ => "a security module (SELinux, AppArmor or lockdown) forbids it; see the kernel's log".into(),
     }

@@ -177,6 +177,10 @@ impl Host for Fake {
         Err(Errno::SRCH)
     }
 
+    fn raise_lock_limit(&self) -> bool {
+        false
+    }
+
     fn open_event(
         &self,
         attr: &Attr,

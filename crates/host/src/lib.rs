@@ -4,6 +4,7 @@
 //! one; the `fake` feature adds a described machine for tests. [`Handle`] and [`Ring`] own an open event
 //! and its buffer, [`machine`] reads facts about the machine, and a [`Workload`] is the command to measure.
 
+pub mod channel;
 pub mod cpu_list;
 #[cfg(feature = "fake")]
 pub mod fake;
@@ -21,7 +22,7 @@ use ferf_abi::Attr;
 pub use handle::{Handle, Ring};
 pub use linux::{Linux, clock_now};
 pub use rustix::io::Errno;
-pub use stop::{Stop, die_of};
+pub use stop::{Stop, die_of, note_user_signal};
 pub use workload::Workload;
 
 /// An open event's number. [`Handle`] owns one.
@@ -72,6 +73,8 @@ pub trait Host: Send + Sync {
     fn page_size(&self) -> usize;
     /// Raises the limit on open files as far as is allowed. False if it was there already.
     fn raise_descriptor_limit(&self) -> bool;
+    /// Raises the limit on locked memory as far as is allowed. False if it was there already.
+    fn raise_lock_limit(&self) -> bool;
     /// Copies a running thread's memory without stopping it, and returns how much came before the first
     /// page that cannot be read.
     fn read_memory(&self, tid: i32, address: u64, out: &mut [u8]) -> Result<usize, Errno>;

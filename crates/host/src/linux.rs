@@ -92,6 +92,11 @@ impl Host for Linux {
         checked(len as libc::c_long).map(|len| len as usize)
     }
 
+    fn raise_lock_limit(&self) -> bool {
+        let Rlimit { current, maximum } = getrlimit(Resource::Memlock);
+        current != maximum && setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum }).is_ok()
+    }
+
     fn open_event(
         &self,
         attr: &Attr,

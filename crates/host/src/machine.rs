@@ -32,6 +32,14 @@ pub fn memory_kib(host: &dyn Host) -> Option<u64> {
     field(&host.text("/proc/meminfo")?, "MemTotal")?.split(' ').next()?.parse().ok()
 }
 
+/// This process's hard limit on `open files` or `locked memory`; `u64::MAX` if there is none.
+pub fn hard_limit(host: &dyn Host, resource: &str) -> Option<u64> {
+    let limits = host.text("/proc/self/limits")?;
+    let values = limits.lines().find_map(|line| line.strip_prefix("Max ")?.strip_prefix(resource))?;
+    let hard = values.split_whitespace().nth(1)?;
+    if hard == "unlimited" { Some(u64::MAX) } else { hard.parse().ok() }
+}
+
 /// The numbered entries of a folder: the processes in `/proc`, or the threads of one.
 pub fn ids_in(host: &dyn Host, folder: &str) -> Vec<i32> {
     let mut ids: Vec<i32> = host.list(folder).iter().flatten().filter_map(|name| name.parse().ok()).collect();

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::{flag, low_level};
 
 /// A flag that stays raised, and wakes [`crate::Host::wait`]. Clones share it.
@@ -77,6 +77,11 @@ fn is_ignored(signal: i32) -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// Makes SIGUSR2 set `is_noted`, where it would have ended the process.
+pub fn note_user_signal(is_noted: Arc<AtomicBool>) -> io::Result<()> {
+    flag::register(SIGUSR2, is_noted).map(drop)
 }
 
 /// Ends this process by `signal`, with no core dump to overwrite the command's. Returns if it is not fatal.

@@ -232,6 +232,7 @@ impl Args {
             is_per_thread: self.per_thread,
             ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
             queue_bytes: None,
+            cuts: Default::default(),
             elf_machine: arch()
                 .and_then(|arch| (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))),
             delay: self.delay.unwrap_or_default(),
