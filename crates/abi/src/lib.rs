@@ -16,6 +16,7 @@ mod sample_id;
 pub mod sideband;
 mod source;
 mod text;
+mod thread_state;
 
 pub use attr::{Attr, AttrFlags, BranchSampleType, EventType, ReadFormat, SampleType, SimdRequest};
 pub use branch::{Branch, BranchStack};
@@ -29,3 +30,4 @@ pub use sample_id::SampleId;
 pub use sideband::Sideband;
 pub use source::{Chunk, Damage, Description, Source};
 pub use text::{printable, write_printable};
+pub use thread_state::{ThreadState, WALL_CLOCK};
