@@ -15,6 +15,8 @@ pub struct Filter {
     pub pids: Vec<i32>,
     /// Thread ids.
     pub tids: Vec<i32>,
+    /// Ids of threads that do not even count in totals, sorted.
+    pub hidden_tids: Vec<i32>,
     /// CPU numbers.
     pub cpus: Vec<RangeInclusive<i32>>,
     /// Sample times, in nanoseconds.
@@ -35,6 +37,7 @@ impl Filter {
     #[inline]
     pub(crate) fn selects(&self, sample: &Sample<'_>) -> bool {
         self.wants_cpu(sample.cpu)
+            && self.hidden_tids.binary_search(&sample.tid).is_err()
             && wants(&self.times, |times| sample.time == 0 || times.contains(&sample.time))
     }
 

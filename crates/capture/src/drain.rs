@@ -10,6 +10,7 @@ use ferf_host::{Control, Errno, Host, Stop};
 
 use crate::duplicates::Duplicates;
 use crate::opened::Opened;
+use crate::waiting::Watch;
 use crate::{CUT, Cuts};
 
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
@@ -36,6 +37,7 @@ pub(crate) struct Drain {
     pub opened: Opened,
     pub stop: Stop,
     pub queue: Queue,
+    pub watch: Option<Watch>,
     /// Whether the end of the last watched thread ends the session.
     pub ends_with_threads: bool,
     pub duplicates: Option<Duplicates>,
@@ -52,6 +54,7 @@ impl Drain {
             }
             let until_enabling = enable_at.map(|time| time.saturating_duration_since(Instant::now()));
             let sleep = until_enabling.map_or(LONGEST_SLEEP, |wait| wait.min(LONGEST_SLEEP));
+            let sleep = self.watch.as_ref().map_or(sleep, |watch| sleep.min(watch.longest_sleep()));
             if !self.opened.rings.wait(&*self.host, &self.stop, sleep) && self.ends_with_threads {
                 break;
             }
@@ -59,6 +62,7 @@ impl Drain {
             had_records = self.pass(had_records || is_cut, if is_cut { CUT } else { 0 }) || is_cut;
         }
         let disabled = self.opened.control(Control::Disable);
+        self.watch.iter_mut().for_each(Watch::stop);
         self.pass(false, 0);
         self.queue.send_totals(&self.opened.lost());
         disabled
@@ -75,14 +79,16 @@ impl Drain {
             if let Some(duplicates) = &mut self.duplicates {
                 len = start + duplicates.remove(index, &mut buffer[start..len]);
             }
+            self.watch.iter_mut().for_each(|watch| watch.observe(&buffer[start..len]));
             has_records |= len > 0;
             if len >= CHUNK_BYTES {
                 self.queue.send(buffer, len);
                 (buffer, len) = (self.queue.buffer(), 0);
             }
         }
+        let mut round = self.watch.as_mut().map(Watch::finish_pass).unwrap_or_default();
+        has_records |= !round.is_empty();
         if has_records || ends_empty_round {
-            let mut round = Vec::new();
             let _ = Record::write(&mut round, ORDER, RecordType::FINISHED_ROUND, round_misc, |_| {});
             buffer.resize(buffer.len().max(len + round.len()), 0);
             buffer[len..][..round.len()].copy_from_slice(&round);

@@ -15,6 +15,7 @@ mod rings;
 mod running;
 mod session;
 mod target;
+pub mod waiting;
 
 pub use build_ids::{BuildIds, Mapped};
 pub use remote::{CUT, Cuts, Remote};

@@ -16,6 +16,7 @@ use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
 use crate::opened::Opened;
 use crate::running::Snapshot;
+use crate::waiting::{Waiting, Watch};
 use crate::{BuildIds, Cuts, Error, Remote, Target, rings};
 
 const SMALLEST_QUEUE: u64 = 64 << 20;
@@ -42,6 +43,8 @@ pub struct Options {
     pub build_ids: Option<BuildIds>,
     /// The ELF machine number by which sampled registers are to be read.
     pub elf_machine: Option<u16>,
+    /// Whether to follow waiting threads. It needs [`crate::waiting::add_switch_event`].
+    pub waiting: Option<Waiting>,
 }
 
 /// What has been delivered.
@@ -92,7 +95,9 @@ impl Session {
     ) -> Result<Self, Error> {
         let mut notices = Vec::new();
         let mut opened = Opened::open(&host, plan, target, options, &mut notices)?;
-        let events = EventSet::new(opened.describe());
+        let mut events = opened.describe();
+        let watch = options.waiting.map(|waiting| Watch::new(host.clone(), waiting, target, &mut events));
+        let events = EventSet::new(events);
         let mut first = snapshot(&*host, &events, target, options, &mut notices);
         first.append(&mut opened.early);
         let mut said = foldhash::HashSet::default();
@@ -111,7 +116,8 @@ impl Session {
         };
         let duplicates = opened.may_repeat.then(|| Duplicates::new(events.clone()));
         let (ends_with_threads, cuts) = (target.is_attached(), options.cuts.clone());
-        let drain = Drain { host, opened, stop: stop.clone(), queue, ends_with_threads, duplicates, cuts };
+        let drain =
+            Drain { host, opened, stop: stop.clone(), queue, watch, ends_with_threads, duplicates, cuts };
         let [hostname, os_release, arch] = machine::uname().map(Some);
         Ok(Self {
             description: Description {
@@ -150,11 +156,12 @@ impl Session {
 
     /// Starts the events and the thread that reads their rings. A held command should be released next.
     pub fn start(&mut self) -> io::Result<()> {
-        let Some((drain, starts_at_exec)) = self.idle.take() else { return Ok(()) };
+        let Some((mut drain, starts_at_exec)) = self.idle.take() else { return Ok(()) };
         let enable_at = Instant::now().checked_add(self.delay).filter(|_| !self.delay.is_zero());
         if self.delay.is_zero() && !starts_at_exec {
             drain.opened.control(Control::Enable)?;
         }
+        drain.watch.as_mut().map_or(Ok(()), |watch| watch.start(self.delay))?;
         self.thread =
             Some(thread::Builder::new().name("ferf-rings".into()).spawn(move || drain.run(enable_at))?);
         Ok(())

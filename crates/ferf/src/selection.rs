@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
-use ferf_abi::Description;
+use ferf_abi::{Source, WALL_CLOCK};
 use ferf_analysis::{Filter, Options};
 use ferf_binaries::SearchOptions;
 
@@ -66,6 +66,9 @@ pub struct FilterArgs {
     /// Only these times: START,STOP in seconds, 10%/2 for the second tenth, or 0%-10%
     #[arg(long, value_name = "RANGES")]
     pub time: Option<String>,
+    /// Leave out threads that only waited (needs a recording made with --wall)
+    #[arg(long)]
+    hide_parked: bool,
 }
 
 impl NamingArgs {
@@ -107,7 +110,8 @@ impl NamingArgs {
 }
 
 impl FilterArgs {
-    pub fn filter(&self, description: &Description) -> anyhow::Result<Filter> {
+    pub fn filter(&self, source: &dyn Source) -> anyhow::Result<Filter> {
+        let description = source.description();
         let lacks_cpu = |event: &ferf_abi::Event| {
             !event.attr.is_dummy() && !event.attr.sample_type.contains(ferf_abi::SampleType::CPU)
         };
@@ -119,12 +123,22 @@ impl FilterArgs {
             comms: names(&self.comms)?,
             pids: self.pid.clone(),
             tids: self.tid.clone(),
+            hidden_tids: if self.hide_parked { parked_threads(source)? } else { Vec::new() },
             cpus: self.cpu.clone(),
             times: times.transpose()?.unwrap_or_default(),
             dsos: names(&self.dsos)?,
             symbols: names(&self.symbols)?,
         })
     }
+}
+
+/// The threads that `--hide-parked` hides. Only the end of a recording tells, so it is read twice.
+pub fn parked_threads(source: &dyn Source) -> anyhow::Result<Vec<i32>> {
+    let is_wall = source.description().events.iter().any(|event| event.name == WALL_CLOCK);
+    ensure!(is_wall, "--hide-parked needs a recording made with `ferf record --wall`");
+    let mut again =
+        source.reopen().context("--hide-parked cannot read a pipe; save the recording to a file")?;
+    Ok(ferf_analysis::parked_threads(&mut *again))
 }
 
 fn cpu_range(text: &str) -> Result<RangeInclusive<i32>, &'static str> {

@@ -157,6 +157,13 @@ impl Arch {
         expand(self.convention().sampled).fold(0, |mask, (number, _)| mask | 1 << number)
     }
 
+    /// perf's numbers for the stack pointer and the instruction pointer.
+    pub fn pointer_numbers(self) -> [u8; 2] {
+        let Convention { sp, sampled, .. } = *self.convention();
+        [sp, IP]
+            .map(|wanted| expand(sampled).find(|&(_, slot)| slot == wanted).map_or(0, |(number, _)| number))
+    }
+
     #[inline]
     pub(crate) fn convention(self) -> &'static Convention {
         match self {

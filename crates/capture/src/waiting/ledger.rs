@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use ferf_abi::{
-    AttrFlags, ByteOrder, Event, EventSet, Record, RecordType, Records, Sample, SampleId, Sideband, ThreadState,
+    AttrFlags, ByteOrder, Event, EventSet, Record, RecordType, Records, Sample, SampleId, Sideband,
+    ThreadState,
 };
 use foldhash::HashMap;
 
@@ -52,7 +53,11 @@ impl Ledger {
             output: Output::new(events, mode, gap),
             keeps_switches,
             follows_forks: is_system_wide || first.flags.contains(AttrFlags::INHERIT),
-            period: if is_frequency { 1_000_000_000 / first.sample_period.max(1) } else { first.sample_period },
+            period: if is_frequency {
+                1_000_000_000 / first.sample_period.max(1)
+            } else {
+                first.sample_period
+            },
             held: Default::default(),
             newest: 0,
             newest_at_last_round: 0,
@@ -71,6 +76,11 @@ impl Ledger {
     /// The number of samples given out, and the times of the first and the last.
     pub fn samples(&self) -> (u64, Option<(u64, u64)>) {
         (self.output.samples, self.output.times)
+    }
+
+    /// Whether the kernel gives the stack of each switch.
+    pub fn has_switch_samples(&self) -> bool {
+        super::samples_switches(&self.live[self.live.len() - 2])
     }
 
     /// The share of blocked time whose stack is known, from 0 to 1, if there was any.
@@ -119,8 +129,11 @@ impl Ledger {
                 if self.next_writing.is_some_and(|next| next <= time) {
                     self.write_sums(time);
                 }
-                let is_kept =
-                    if record.kind == RecordType::SAMPLE { self.sample(&record) } else { self.sideband(&record) };
+                let is_kept = if record.kind == RecordType::SAMPLE {
+                    self.sample(&record)
+                } else {
+                    self.sideband(&record)
+                };
                 if is_kept {
                     self.output.records.extend_from_slice(record.bytes);
                 }
@@ -145,7 +158,8 @@ impl Ledger {
         if tid <= 0 || self.exited.contains_key(&tid) {
             return None;
         }
-        let account = self.accounts.entry(tid).or_insert_with(|| Account::new(pid, ThreadState::Unknown, time));
+        let account =
+            self.accounts.entry(tid).or_insert_with(|| Account::new(pid, ThreadState::Unknown, time));
         account.doubt(self.last_loss);
         account.cpu = if cpu < 0 { account.cpu } else { cpu };
         Some(account)

@@ -10,7 +10,7 @@ mod note;
 mod output;
 mod watch;
 
-use ferf_abi::{Attr, AttrFlags, EventType, SampleType};
+use ferf_abi::{Attr, AttrFlags, Event, EventType, SampleType};
 use ferf_events::{Plan, PlannedGroup};
 
 pub use self::ledger::Ledger;
@@ -26,6 +26,11 @@ pub struct Waiting {
     pub clock: i32,
     /// perf's numbers for the stack pointer and the instruction pointer.
     pub pointers: [u8; 2],
+}
+
+/// Switches happen in the kernel, so their event gives nothing once it is kept to user space.
+fn samples_switches(event: &Event) -> bool {
+    !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL)
 }
 
 /// Adds an event that samples every context switch to a plan that records stacks and switch records.

@@ -70,7 +70,8 @@ impl Note {
             let abi = if registers.iter().all(|(_, value)| value >> 32 == 0) { 1 } else { 2 };
             registers.sort_unstable();
             values = registers.map(|(_, value)| value.to_ne_bytes());
-            let (mask, values) = (attr.sample_regs_user, Words::new(values.as_flattened(), ByteOrder::NATIVE));
+            let (mask, values) =
+                (attr.sample_regs_user, Words::new(values.as_flattened(), ByteOrder::NATIVE));
             sample.user_registers = SampledRegisters { abi, mask, values, ..Default::default() };
             sample.user_stack = UserStack { bytes: stack, reserved: 0 };
         }

@@ -2,8 +2,8 @@
 
 use ferf_abi::sideband::Ksymbol;
 use ferf_abi::{
-    Attr, AttrFlags, ByteOrder, CpuMode, Event, Sample, SampleId, SampleType, Sideband, ThreadState, WALL_CLOCK,
-    Words, context,
+    Attr, AttrFlags, ByteOrder, CpuMode, Event, Sample, SampleId, SampleType, Sideband, ThreadState,
+    WALL_CLOCK, Words, context,
 };
 
 use super::account::Account;

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ferf_abi::{Attr, AttrFlags, ByteOrder, Event, EventSet, RecordType, Records, Sideband};
+use ferf_abi::{Attr, ByteOrder, Event, EventSet, RecordType, Records, Sideband};
 use ferf_host::{Errno, Host, clock_now, machine};
 use foldhash::HashMap;
 
@@ -57,8 +57,7 @@ pub(crate) struct Watch {
 impl Watch {
     /// Adds the event of the notes to `events`, which end with the one that samples switches.
     pub fn new(host: Arc<dyn Host>, waiting: Waiting, target: &Target, events: &mut Vec<Event>) -> Self {
-        let samples_switches =
-            events.last().is_some_and(|event| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
+        let samples_switches = events.last().is_some_and(super::samples_switches);
         let event = note::event(waiting.pointers);
         let shared = Arc::new(Shared { host, waiting, attr: event.attr.clone(), notes: Mutex::default() });
         events.push(event);
@@ -68,7 +67,16 @@ impl Watch {
             threads.insert(tid, Latest { pid, time: 0, is_due_a_look: true });
         }
         let events = EventSet::new(events.clone());
-        Self { shared, events, threads, samples_switches, has_loss: false, next_clock: 0, next_sweep: 0, looks: None }
+        Self {
+            shared,
+            events,
+            threads,
+            samples_switches,
+            has_loss: false,
+            next_clock: 0,
+            next_sweep: 0,
+            looks: None,
+        }
     }
 
     /// Begins the accounts after `delay`. The looking thread ends when this is dropped.
@@ -79,6 +87,11 @@ impl Watch {
         std::thread::Builder::new().name("ferf-waits".into()).spawn(move || shared.serve(&wanted))?;
         self.looks = Some(looks);
         Ok(())
+    }
+
+    /// Makes the next pass note the time, which ends the waits that are still going.
+    pub fn stop(&mut self) {
+        (self.next_clock, self.looks) = (0, None);
     }
 
     pub fn longest_sleep(&self) -> Duration {
@@ -106,7 +119,7 @@ impl Watch {
     }
 
     /// Ends a pass over the rings: asks for looks, and returns the notes that are ready.
-    pub fn finish_pass(&mut self, is_last: bool) -> Vec<u8> {
+    pub fn finish_pass(&mut self) -> Vec<u8> {
         let now = self.shared.now();
         if self.has_loss && now >= self.next_sweep {
             (self.has_loss, self.next_sweep) = (false, now + LOSS_INTERVAL);
@@ -114,13 +127,14 @@ impl Watch {
         }
         let blocked_by = now.saturating_sub(if self.samples_switches { PATIENCE } else { 0 });
         let is_due = |latest: &Latest| latest.is_due_a_look && latest.time <= blocked_by;
-        let due: Vec<_> =
-            self.threads.iter().filter(|(_, latest)| is_due(latest)).map(|(&tid, latest)| (latest.pid, tid)).collect();
+        let due: Vec<_> = self
+            .threads
+            .iter()
+            .filter(|(_, latest)| is_due(latest))
+            .map(|(&tid, latest)| (latest.pid, tid))
+            .collect();
         if !due.is_empty() && self.looks.as_ref().is_some_and(|looks| looks.try_send(due).is_ok()) {
             self.threads.values_mut().for_each(|latest| latest.is_due_a_look &= !is_due(latest));
-        }
-        if is_last {
-            self.next_clock = 0;
         }
         self.note_clock();
         std::mem::take(&mut self.shared.notes())

@@ -69,7 +69,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(!is_input, "{} is the recording itself; give -o another name", args.output.display());
     let mut reader = args.input.open()?;
     let mut options = args.naming.options()?;
-    options.filter = args.filter.filter(reader.description())?;
+    options.filter = args.filter.filter(&reader)?;
     let (profile, names) = fold_stacks(&mut reader, options, args.naming.inlines())?;
     output::warn(notes::about_input(&profile.summary));
 

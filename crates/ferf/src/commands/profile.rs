@@ -22,6 +22,9 @@ pub struct Args {
     /// How many functions to list
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
+    /// Leave out threads that only waited
+    #[arg(long, requires = "wall")]
+    hide_parked: bool,
     #[command(flatten)]
     record: record::Args,
 }
@@ -35,7 +38,11 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     let recorded = record::record(&args.record, Path::new("perf.data"))?;
     let mut reader = Reader::open(&recorded.path)
         .with_context(|| format!("cannot read {} back", recorded.path.display()))?;
-    let (profile, names) = export::fold_stacks(&mut reader, Options::default(), true)?;
+    let mut options = Options::default();
+    if args.hide_parked {
+        options.filter.hidden_tids = crate::selection::parked_threads(&reader)?;
+    }
+    let (profile, names) = export::fold_stacks(&mut reader, options, true)?;
     let events = export::chosen_events(&profile, None)?;
     if events.is_empty() {
         output::warn([

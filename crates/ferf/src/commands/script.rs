@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use ferf_abi::{RecordType, Source};
+use ferf_abi::RecordType;
 use ferf_views::script::{FieldRequest, ScriptSpec};
 use ferf_views::{notes, script};
 
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut options = args.naming.options()?;
-    options.filter = args.filter.filter(reader.description())?;
+    options.filter = args.filter.filter(&reader)?;
     let spec = ScriptSpec {
         fields: args.fields.clone(),
         stacks: !args.hide_call_graph,

@@ -93,7 +93,7 @@ pub struct Args {
     sample_cpu: bool,
     /// Record context switches
     #[arg(long, help_heading = "Contents")]
-    switch_events: bool,
+    pub switch_events: bool,
     /// Record each sample's period, even with -c
     #[arg(short = 'P', long, help_heading = "Contents")]
     period: bool,
@@ -109,6 +109,9 @@ pub struct Args {
     /// Record no build ids
     #[arg(short = 'B', long, help_heading = "Contents")]
     pub no_buildid: bool,
+
+    #[command(flatten)]
+    pub wall: super::wall::WallArgs,
 
     /// Write here; "-" is standard output [default: perf.data]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
@@ -154,6 +157,11 @@ impl Args {
 
     /// Refuses flags that cannot all be honoured, given how many events were named.
     pub fn check(&self, events: usize) -> anyhow::Result<()> {
+        self.wall.refuse(&[
+            ("--keep-stacks", self.keep_stacks),
+            ("-C", self.cpu.is_some()),
+            ("-G", !self.cgroup.is_empty()),
+        ])?;
         let is_lbr = matches!(self.call_graph, Some(CallGraphMode::Lbr));
         let copies_stacks = matches!(self.call_graph, None | Some(CallGraphMode::Dwarf(_)));
         anyhow::ensure!(copies_stacks || !self.keep_stacks, "--keep-stacks needs -g or --call-graph dwarf");
@@ -202,7 +210,7 @@ impl Args {
             branches: self.branches(),
             excluded: only_if(self.all_user, AttrFlags::EXCLUDE_KERNEL)
                 | only_if(self.all_kernel, AttrFlags::EXCLUDE_USER),
-            clock: self.clockid,
+            clock: self.wall.clock(self.clockid),
             // To unwind, older perfs look for a file's first mapping, which is not executable.
             sideband: only_if(self.keep_stacks, AttrFlags::MMAP_DATA)
                 | only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
@@ -212,7 +220,8 @@ impl Args {
     }
 
     fn stack_method(&self) -> anyhow::Result<Option<CallGraph>> {
-        let implied = (self.wants_stacks || self.keep_stacks).then_some(CallGraphMode::Dwarf(None));
+        let implied = (self.wants_stacks || self.keep_stacks || self.wall.is_on())
+            .then_some(CallGraphMode::Dwarf(None));
         Ok(match self.call_graph.or(implied) {
             None | Some(CallGraphMode::None) => None,
             Some(CallGraphMode::FramePointers(depth)) => Some(CallGraph::FramePointers { depth }),
@@ -232,6 +241,7 @@ impl Args {
             is_per_thread: self.per_thread,
             ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
             queue_bytes: None,
+            waiting: self.wall.session_option(self.clockid, arch()),
             cuts: Default::default(),
             elf_machine: arch()
                 .and_then(|arch| (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))),
@@ -242,7 +252,7 @@ impl Args {
 }
 
 /// The kernel's architecture, which decides how registers are numbered.
-fn arch() -> Option<Arch> {
+pub fn arch() -> Option<Arch> {
     let [_, _, name] = machine::uname();
     Arch::from_uname(&name)
 }

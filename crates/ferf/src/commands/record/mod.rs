@@ -5,6 +5,7 @@ mod build_ids;
 mod features;
 mod output;
 mod values;
+mod wall;
 
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -18,6 +19,7 @@ pub use args::Args;
 use ferf_abi::{ByteOrder, Chunk, Description, Source, printable};
 use ferf_analysis::unwinding;
 use ferf_binaries::SearchOptions;
+use ferf_capture::waiting::Ledger;
 use ferf_capture::{Session, Target, Totals};
 use ferf_events::Plan;
 use ferf_host::{Host, Linux, Stop, Workload, machine};
@@ -88,7 +90,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let mut session =
         Session::open(host.clone(), plan, &target, &args.session_options(&*host), stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
-    let features = features::describe(&*host, args.clockid);
+    let features = features::describe(&*host, args.wall.clock(args.clockid));
 
     // The output is made only once the command runs, so that a mistyped one costs no earlier recording.
     session.start()?;
@@ -99,12 +101,18 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let events = &session.description().events;
     let unwinds = !args.keep_stacks && events.iter().any(|event| event.attr.has_stack_copy());
     let events = if unwinds { unwinding::stored_events(events) } else { events.to_vec() };
+    let mut ledger = args.wall.ledger(&events, &target, args.switch_events);
+    let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
     let writer = Writer::create(output, ByteOrder::NATIVE, &events, features, args.compression());
     let files = if args.threads.is_some() { machine::online_cpus(&*host).len() } else { 0 };
     let mut recording =
         Recording::new(writer.with_context(cannot_write)?, files).with_context(cannot_write)?;
-    let copied = copy(&mut session, &mut recording, unwinds, &stop);
-    let totals = session.totals();
+    let copied = copy(&mut session, &mut recording, ledger.as_mut(), unwinds, &stop);
+    let mut totals = session.totals();
+    if let Some(ledger) = &ledger {
+        (totals.samples, totals.sample_times) = ledger.samples();
+        wall::shortfall(ledger).iter().for_each(|line| say(args, line));
+    }
     let finished = recording.finish(totals.sample_times);
     let (whole_stacks, main_size) =
         (copied.with_context(cannot_write)?, finished.with_context(cannot_write)?);
@@ -133,10 +141,15 @@ fn warn_of_losses(args: &Args, totals: &Totals) {
 }
 
 fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
-    let specs = args.event.iter().map(|text| ferf_events::parse(text)).collect::<Result<Vec<_>, _>>()?;
+    let specs = args
+        .wall
+        .events(&args.event)
+        .iter()
+        .map(|text| ferf_events::parse(text))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut plan = Plan::resolve(host, &specs.concat())?;
     args.check(plan.events().map(|event| event.origin + 1).max().unwrap_or(0))?;
-    args.sampling(host)?.apply(&mut plan);
+    args.wall.apply(args.sampling(host)?, &mut plan)?;
     Ok(plan)
 }
 
@@ -168,10 +181,14 @@ fn exec_error(args: &Args, error: &io::Error) -> anyhow::Error {
 fn copy(
     session: &mut Session,
     recording: &mut Recording,
+    mut ledger: Option<&mut Ledger>,
     unwinds: bool,
     stop: &Stop,
 ) -> anyhow::Result<Option<f64>> {
-    let mut write = |records: &[u8]| recording.write(records).inspect_err(|_| stop.raise());
+    let mut write = |records: &[u8]| {
+        let accounted = ledger.as_mut().map(|ledger| ledger.pass(records));
+        recording.write(accounted.as_deref().unwrap_or(records)).inspect_err(|_| stop.raise())
+    };
     if !unwinds {
         let mut chunk = Chunk::default();
         while session.fill(&mut chunk)? {
@@ -183,6 +200,7 @@ fn copy(
     let search =
         SearchOptions { recorded_hostname: hostname, recorded_release: os_release, ..Default::default() };
     let summary = unwinding::run(session, &ferf_analysis::Options { search, ..Default::default() }, write)?;
+    ledger.map_or(Ok(()), |ledger| recording.write(&ledger.finish()))?;
     let unwound = Some(summary.unwound_stacks()).filter(|&stacks| stacks > 0);
     let share = unwound.map(|stacks| summary.whole_stacks as f64 / stacks as f64);
     summary.damage.map_or(Ok(share), |damage| Err(damage.into()))
