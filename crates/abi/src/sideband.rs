@@ -4,6 +4,8 @@
 use crate::{Attr, ByteOrder, CpuMode, Malformed, Reader, Record, RecordType, SampleId, Words, Writer, misc};
 
 const BUILD_ID_ROOM: usize = 20;
+/// The size of the huge pages onto which programs move their text, or a divisor of it.
+pub const HUGE_PAGE: u64 = 2 << 20;
 
 /// How a mapping tells its file from another of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +37,15 @@ pub struct Mmap<'a> {
     /// False if the record is marked as data.
     pub is_code: bool,
     pub path: &'a [u8],
+}
+
+impl Mmap<'_> {
+    /// Whether it maps memory that no file on a disk backs.
+    pub fn is_anonymous(&self) -> bool {
+        const PREFIXES: [&[u8]; 7] =
+            [b"//anon", b"/dev/zero", b"/anon_hugepage", b"[stack", b"/SYSV", b"[heap]", b"[anon"];
+        self.path.is_empty() || PREFIXES.iter().any(|prefix| self.path.starts_with(prefix))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

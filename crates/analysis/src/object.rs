@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::ffi::OsStr;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ferf_abi::sideband::{BuildId, FileIdentity, Ksymbol, Mmap};
+use ferf_abi::sideband::{BuildId, FileIdentity, HUGE_PAGE, Ksymbol, Mmap};
 use ferf_abi::{Description, printable};
 use ferf_binaries::{Binary, Inode, Missing, Origin, SearchOptions, Symbol};
 use ferf_unwind::CallFrameInfo;
@@ -107,7 +108,8 @@ impl Object {
         matches!(self.content, Content::File(..))
     }
 
-    pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
+    /// What names its addresses, unless it is data or one announced function.
+    pub fn binary(&self) -> Option<&Arc<Binary>> {
         match &self.content {
             Content::File(binary, _) | Content::Loaded(binary) => Some(binary),
             _ => None,
@@ -120,6 +122,20 @@ impl Object {
             Content::File(_, info) => Some(info),
             _ => None,
         }
+    }
+
+    /// Whether `mmap` is the process moving the part of this object that is at `text` onto huge pages.
+    ///
+    /// No record tells of an unmapping, so generated code may lie where a library was. A program is never
+    /// unloaded, and nothing but text goes on executable pages of hugetlbfs.
+    pub(crate) fn is_remapped_by(&self, mmap: &Mmap<'_>, text: &Range<u64>) -> bool {
+        let rounded = text.start - text.start % HUGE_PAGE..text.end.saturating_add(HUGE_PAGE - 1);
+        self.is_file()
+            && mmap.is_anonymous()
+            && (mmap.start | mmap.len).is_multiple_of(HUGE_PAGE)
+            && rounded.contains(&mmap.start)
+            && mmap.len <= rounded.end - mmap.start
+            && (mmap.path.starts_with(b"/anon_hugepage") || !self.short_name.contains(".so"))
     }
 
     pub(crate) fn link_address(&self, offset: u64) -> Option<u64> {
@@ -180,12 +196,13 @@ impl Objects {
 
     pub fn for_user_mapping(&mut self, mmap: &Mmap<'_>) -> Arc<Object> {
         let is_executable = mmap.prot & PROT_EXEC != 0;
-        if is_anonymous(mmap.path) && is_executable {
+        if mmap.is_anonymous() && is_executable {
             let path = format!("/tmp/perf-{}.map", mmap.pid);
             return self.find_or_add(
-                FileKey { path: path.clone().into(), build_id: None, inode: None },
-                |this, _| {
-                    let binary = this.binary(Origin::PerfMap { pid: mmap.pid as u32 });
+                FileKey { inode: None, ..self.key(path.as_bytes(), mmap.identity) },
+                |this, key| {
+                    let binary =
+                        this.binary(Origin::PerfMap { pid: mmap.pid as u32, kept_as: key.build_id.clone() });
                     (path, format!("[JIT] tid {}", mmap.pid), Content::Loaded(binary))
                 },
             );
@@ -205,7 +222,7 @@ impl Objects {
                     number,
                     generation,
                 });
-                let is_file = !is_anonymous(path) && !path.starts_with(b"[");
+                let is_file = !mmap.is_anonymous() && !path.starts_with(b"[");
                 is_file.then(|| Origin::File { path: path_of(path), build_id, inode })
             };
             let binary = origin.map(|origin| this.binary(origin));
@@ -287,12 +304,6 @@ impl Objects {
         self.count += 1;
         Arc::new(Object { id: self.count - 1, full_name, short_name, content })
     }
-}
-
-fn is_anonymous(path: &[u8]) -> bool {
-    const PREFIXES: [&[u8]; 7] =
-        [b"//anon", b"/dev/zero", b"/anon_hugepage", b"[stack", b"/SYSV", b"[heap]", b"[anon"];
-    path.is_empty() || PREFIXES.iter().any(|prefix| path.starts_with(prefix))
 }
 
 fn path_of(bytes: &[u8]) -> PathBuf {

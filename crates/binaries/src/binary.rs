@@ -9,9 +9,10 @@ use crate::dwarf::DebugInfo;
 use crate::kernel::{self, KernelList};
 use crate::perf_map::PerfMap;
 use crate::plt::{self, Stubs};
+use crate::saved_kallsyms::SavedKallsyms;
 use crate::search::{self, known};
 use crate::symtab::{Space, SymbolTable};
-use crate::{Image, Inode, Missing, SearchOptions};
+use crate::{Image, Inode, Item, Member, Missing, SearchOptions, Slot};
 
 /// What a recording says about some code.
 #[derive(Clone)]
@@ -54,7 +55,42 @@ pub enum Origin {
     PerfMap {
         /// The process.
         pid: u32,
+        /// The id under which the recorder kept the map of a process in a container.
+        kept_as: Option<Vec<u8>>,
     },
+}
+
+impl Origin {
+    /// The recorded build id.
+    pub fn build_id(&self) -> Option<&[u8]> {
+        match self {
+            Self::File { build_id, .. }
+            | Self::Vdso { build_id, .. }
+            | Self::Kernel { build_id, .. }
+            | Self::Module { build_id, .. }
+            | Self::PerfMap { kept_as: build_id, .. } => known(build_id),
+        }
+    }
+
+    /// The recorded path, or a name such as `[vdso]`.
+    pub fn name(&self) -> PathBuf {
+        match self {
+            Self::File { path, .. } | Self::Module { path, .. } => path.clone(),
+            Self::Vdso { .. } => "[vdso]".into(),
+            Self::Kernel { .. } => kernel::KERNEL_NAME.into(),
+            Self::PerfMap { pid, .. } => format!("/tmp/perf-{pid}.map").into(),
+        }
+    }
+
+    /// The member of a cache entry that names it.
+    pub fn member(&self) -> Member {
+        match self {
+            Self::File { .. } | Self::Module { .. } => Member::Elf,
+            Self::Vdso { .. } => Member::Vdso,
+            Self::Kernel { .. } => Member::Kallsyms,
+            Self::PerfMap { .. } => Member::PerfMap,
+        }
+    }
 }
 
 /// A function or variable. Its bounds are offsets.
@@ -92,6 +128,8 @@ pub struct SourceFrame {
 
 /// Marks the index of a symbol that is not from the ELF symbol table: a stub, or one from kallsyms.
 const UNLISTED: u32 = 1 << 31;
+/// Marks the index of a kernel symbol that is from the cache's copy of kallsyms.
+const SAVED: u32 = UNLISTED | 1 << 30;
 
 /// A program, library, kernel, module or body of generated code.
 pub struct Binary {
@@ -105,6 +143,7 @@ pub struct Binary {
     /// What takes a recorded kernel address to one in vmlinux.
     vmlinux_shift: OnceLock<Result<u64, Missing>>,
     kernel_list: OnceLock<Result<Box<KernelList>, Missing>>,
+    saved_list: OnceLock<Option<SavedKallsyms>>,
     /// A module's name, if the kernel's list may be asked about it.
     listed_as: OnceLock<Option<String>>,
     perf_map: OnceLock<Result<PerfMap, Missing>>,
@@ -130,6 +169,7 @@ impl Binary {
             debug_info: OnceLock::new(),
             vmlinux_shift: OnceLock::new(),
             kernel_list: OnceLock::new(),
+            saved_list: OnceLock::new(),
             listed_as: OnceLock::new(),
             perf_map: OnceLock::new(),
         }
@@ -147,9 +187,11 @@ impl Binary {
                     (search::find_file(path, known(build_id), None, options), Some(path))
                 }
                 Origin::Vdso { build_id, is_32_bit } => {
-                    (search::find_vdso(known(build_id), *is_32_bit, options), None)
+                    (search::find_vdso(known(build_id), *is_32_bit, options).map(Arc::new), None)
                 }
-                Origin::Kernel { build_id, .. } => (kernel::find_vmlinux(known(build_id), options), None),
+                Origin::Kernel { build_id, .. } => {
+                    (kernel::find_vmlinux(known(build_id), options).map(Arc::new), None)
+                }
                 Origin::PerfMap { .. } => (Err(Missing::NotElf), None),
             };
             Ok(Image::new(elf?, path.cloned().unwrap_or_default(), options.clone()))
@@ -167,10 +209,59 @@ impl Binary {
                     other => other,
                 })
             }),
-            Origin::PerfMap { pid } => loaded(&self.perf_map, || PerfMap::load(*pid, &self.options))?
-                .find(offset)
-                .ok_or(Missing::NoSymbol),
+            Origin::PerfMap { .. } => self.perf_map()?.find(offset).ok_or(Missing::NoSymbol),
         }
+    }
+
+    /// What the recording says about it.
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    /// The files from which another machine could name it. The first is the binary itself, or its symbol list.
+    pub fn items(&self) -> Result<Vec<Item>, Missing> {
+        let build_id = self.origin.build_id().ok_or(Missing::NoBuildId)?;
+        let slot = |member| Slot::new(&self.origin.name(), build_id, member);
+        let text = match &self.origin {
+            Origin::Kernel { .. } => kernel::list_text(build_id, &self.options),
+            Origin::PerfMap { .. } => Some(self.perf_map()?.text().to_vec()),
+            _ => None,
+        };
+        let member = self.origin.member();
+        if let Some(text) = text {
+            return Ok(vec![Item::text(slot(member), text)]);
+        }
+        let image = self.image().map_err(|missing| match self.origin {
+            Origin::Kernel { .. } => self.kernel_list().err().unwrap_or(missing),
+            _ => missing,
+        })?;
+        let own = Item::elf(slot(if member.is_elf() { member } else { Member::Elf }), image.elf.clone());
+        let separate = image.debug_file().filter(|debug| {
+            debug.bytes().len() != image.elf.bytes().len() && search::is_build(debug, build_id)
+        });
+        Ok([own]
+            .into_iter()
+            .chain(separate.map(|debug| Item::elf(slot(Member::Debug), debug.clone())))
+            .collect())
+    }
+
+    /// Whether the ELF file is here, but no full symbol table for it is.
+    pub fn is_stripped(&self) -> bool {
+        self.image().is_ok_and(|image| image.symtab_file().is_none())
+    }
+
+    fn perf_map(&self) -> Result<&PerfMap, Missing> {
+        let Origin::PerfMap { pid, kept_as } = &self.origin else { return Err(Missing::NoPerfMap) };
+        loaded(&self.perf_map, || PerfMap::load(*pid, known(kept_as), &self.options))
+    }
+
+    fn saved_list(&self) -> Option<&SavedKallsyms> {
+        let Origin::Kernel { build_id, reference } = &self.origin else { return None };
+        let open = || {
+            let copies = kernel::cached_lists(known(build_id)?, &self.options);
+            copies.iter().find_map(|path| SavedKallsyms::open(path, reference))
+        };
+        self.saved_list.get_or_init(open).as_ref()
     }
 
     /// The name of one of this binary's symbols.
@@ -178,6 +269,8 @@ impl Binary {
         let index = symbol.index & !UNLISTED;
         let name = if let Some(Ok(map)) = self.perf_map.get() {
             Some(map.name(symbol.index))
+        } else if symbol.index >= SAVED {
+            self.saved_list().map(|list| list.name(symbol.index - SAVED))
         } else if symbol.index == index {
             self.table.get().map(|table| table.name(index as usize))
         } else if let (Some(stubs), Ok(image)) = (self.stubs.get(), self.image()) {
@@ -190,7 +283,7 @@ impl Binary {
 
     /// The module, without brackets, to which the kernel's symbol list gives a symbol.
     pub fn module_of(&self, symbol: Symbol) -> Option<&str> {
-        let index = symbol.index.checked_sub(UNLISTED)?;
+        let index = symbol.index.checked_sub(UNLISTED).filter(|_| symbol.index < SAVED)?;
         self.kernel_list().ok()?.list.module_of(index).map(|(name, _)| name)
     }
 
@@ -269,7 +362,8 @@ impl Binary {
             let in_module = || listed().ok().filter(|&symbol| self.module_of(symbol).is_some());
             self.elf_symbol(address).or_else(|missing| in_module().ok_or(missing))
         } else {
-            listed()
+            let saved = self.saved_list().and_then(|list| list.find(address));
+            saved.map_or_else(listed, |symbol| Ok(symbol.marked(SAVED)))
         }
     }
 

@@ -181,6 +181,12 @@ impl Elf {
         matches!(&self.contents, Contents::Mapped(mapping) if mapping.is_damaged())
     }
 
+    pub(crate) fn release_pages(&self, range: Range<usize>) {
+        if let Contents::Mapped(mapping) = &self.contents {
+            mapping.release_pages(range);
+        }
+    }
+
     pub(crate) fn slice(&self, offset: u64, len: u64) -> Option<&[u8]> {
         self.bytes().get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(len).ok()?)
     }

@@ -28,8 +28,8 @@ pub struct Section<'a> {
 }
 
 impl Image {
-    pub(crate) fn new(elf: Elf, path: PathBuf, options: Arc<SearchOptions>) -> Self {
-        Self { elf: Arc::new(elf), path, options, debug_file: OnceLock::new() }
+    pub(crate) fn new(elf: Arc<Elf>, path: PathBuf, options: Arc<SearchOptions>) -> Self {
+        Self { elf, path, options, debug_file: OnceLock::new() }
     }
 
     /// The header's `e_machine`.
@@ -99,7 +99,7 @@ impl Image {
     }
 
     /// The separate file with the DWARF, or failing that with the symbols, that this one lacks.
-    fn debug_file(&self) -> Option<&Arc<Elf>> {
+    pub(crate) fn debug_file(&self) -> Option<&Arc<Elf>> {
         let find = || {
             let mut symbols_only = None;
             for candidate in search::debug_files(&self.elf, &self.path, &self.options) {

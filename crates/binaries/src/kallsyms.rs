@@ -16,9 +16,35 @@ use crate::{Missing, Symbol};
 /// How far the last symbol of the kernel or of a module is taken to reach, at least.
 const PAGE: u64 = 4096;
 /// Several times the kernel's own limit.
-const LINE_LIMIT: u64 = 4096;
+pub(crate) const LINE_LIMIT: u64 = 4096;
 /// A list that starts with this many zero addresses has been censored.
 const HIDDEN_AFTER: usize = 256;
+
+/// `ADDRESS TYPE NAME [MODULE]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Line<'a> {
+    pub address: u64,
+    kind: u8,
+    pub name: &'a [u8],
+    pub module: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    pub(crate) fn parse(line: &'a [u8]) -> Option<Self> {
+        let (address, rest) = split_word(line);
+        // Some kernels print a hidden address as a null pointer.
+        let address = hex_number(address).or((address == b"(null)").then_some(0))?;
+        let (&[kind], rest) = split_word(rest) else { return None };
+        let (name, module) = split_word(rest);
+        Some(Self { address, kind: kind.to_ascii_lowercase(), name, module })
+    }
+
+    /// Whether it names a function or a variable.
+    pub(crate) fn is_symbol(&self) -> bool {
+        matches!(self.kind, b't' | b'w' | b'd' | b'b')
+            && !(self.name.is_empty() || is_assembler_label(self.name) || self.name.starts_with(b".klp.sym."))
+    }
+}
 
 pub(crate) struct Kallsyms {
     list: Mutex<List>,
@@ -162,19 +188,9 @@ impl List {
         Ok(len > 0)
     }
 
-    /// Parses `ADDRESS TYPE NAME [MODULE]`.
     fn add(&mut self, line: &[u8]) -> Option<()> {
-        let (address, rest) = split_word(line);
-        // Some kernels print a hidden address as a null pointer.
-        let address = hex_number(address).or((address == b"(null)").then_some(0))?;
-        let (&[kind], rest) = split_word(rest) else { return None };
-        let (name, module) = split_word(rest);
-        let kind = kind.to_ascii_lowercase();
-        if !matches!(kind, b't' | b'w' | b'd' | b'b')
-            || name.is_empty()
-            || is_assembler_label(name)
-            || name.starts_with(b".klp.sym.")
-        {
+        let line @ Line { address, kind, name, module } = Line::parse(line)?;
+        if !line.is_symbol() {
             return Some(());
         }
         let mut entry = Entry { address, name: self.names.len().try_into().ok()?, module: 0 };

@@ -10,6 +10,8 @@ use crate::mapping::open_regular;
 use crate::search::{self, checked, hex};
 use crate::{Missing, SearchOptions, Symbol, host};
 
+/// What recordings and the cache call the kernel.
+pub(crate) const KERNEL_NAME: &str = "[kernel.kallsyms]";
 /// A module's first function is nearer than this to the start of its code.
 const MODULE_PADDING: u64 = 4096;
 
@@ -109,8 +111,17 @@ impl KernelList {
     }
 }
 
-fn cached_lists(build_id: &[u8], options: &SearchOptions) -> Vec<PathBuf> {
-    let entry = options.cache_root().map(|root| root.join("[kernel.kallsyms]").join(hex(build_id)));
+/// The text of the recorded kernel's list. The running kernel's own is best, since its modules are up to date.
+pub(crate) fn list_text(build_id: &[u8], options: &SearchOptions) -> Option<Vec<u8>> {
+    let live = host::runs_kernel(Some(build_id), options).then(|| "/proc/kallsyms".into());
+    let mut lists = live.into_iter().chain(cached_lists(build_id, options));
+    let has_addresses =
+        |path: &PathBuf| open_regular(path).is_ok_and(|file| Kallsyms::new(file, true).is_ok());
+    std::fs::read(lists.find(has_addresses)?).ok()
+}
+
+pub(crate) fn cached_lists(build_id: &[u8], options: &SearchOptions) -> Vec<PathBuf> {
+    let entry = options.cache_root().map(|root| root.join(KERNEL_NAME).join(hex(build_id)));
     let by_name = entry.into_iter().flat_map(|entry| [entry.join("kallsyms"), entry]);
     by_name.chain(options.cached(build_id, "kallsyms")).collect()
 }

@@ -4,11 +4,15 @@
 //! [`Symbol`]s, inlined calls and source lines, and an [`Image`] for those who read code or unwind
 //! tables. What cannot be had is a [`Missing`], with its reason and remedy.
 //!
+//! So that names outlive their files, a recorder takes hold of them in [`HeldFiles`], and copies a binary's
+//! [`Item`]s to the [`Cache`].
+//!
 //! Everything is loaded on first use and shared between threads. Addresses are called offsets: the file
 //! offset for a file or the vDSO, and the recorded address for the kernel, a module or generated code.
 
 mod aliases;
 mod binary;
+mod cache;
 mod compression;
 mod demangle;
 mod dwarf;
@@ -17,17 +21,21 @@ mod host;
 mod image;
 mod kallsyms;
 mod kernel;
+mod live;
 mod mapping;
 mod missing;
 mod perf_map;
 mod plt;
 mod ranges;
+mod saved_kallsyms;
 mod search;
 mod symtab;
 mod text;
 
 pub use binary::{Binary, Origin, SourceFrame, Symbol};
+pub use cache::{Cache, Entry, Item, Member, Slot, Tenure};
 pub use host::{kernel_build_id, module_build_id};
 pub use image::{Image, Section};
+pub use live::{ContainedMap, HeldFiles, LiveMapping};
 pub use missing::Missing;
-pub use search::{Inode, SearchOptions, read_build_id};
+pub use search::{Inode, SearchOptions, hex, read_build_id};

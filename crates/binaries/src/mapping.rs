@@ -6,6 +6,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -13,7 +14,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::{io, mem, ptr};
 
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
 /// Opens a regular file. A recording may name a FIFO or a device, and merely opening one can block or act.
 pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
@@ -51,6 +52,13 @@ impl Mapping {
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.map
+    }
+
+    /// Takes pages out of this process's memory, until they are next read.
+    pub(crate) fn release_pages(&self, range: Range<usize>) {
+        // SAFETY: the mapping is shared and never written, so the same bytes come back from the file.
+        let _ =
+            unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
     }
 
     /// Whether some of what has been read was zeroes in place of the file's contents.

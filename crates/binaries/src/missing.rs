@@ -9,6 +9,8 @@ pub enum Missing {
     BuildIdMismatch,
     /// The recording has no build id, and the path now leads to another inode.
     FileReplaced,
+    /// The recording has no build id under which to keep a copy.
+    NoBuildId,
     /// The file cannot be opened or mapped, or is no regular file.
     Unreadable,
     /// The file is no ELF file, or its headers are damaged.
@@ -44,6 +46,7 @@ impl Missing {
             Self::FileNotFound => "the file was not found",
             Self::BuildIdMismatch => "the file's build id is not the recorded one",
             Self::FileReplaced => "the file has been replaced since the recording",
+            Self::NoBuildId => "the recording has no build id for it",
             Self::Unreadable => "the file cannot be read",
             Self::NotElf => "the file is not ELF, or is damaged",
             Self::Truncated => "the file was shortened while it was being read",
@@ -63,15 +66,21 @@ impl Missing {
     /// What to do about it, as a clause in lower case.
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::FileNotFound | Self::NotElf => "put a copy under a folder and name that with --symfs",
+            Self::FileNotFound => {
+                "bring it with `ferf archive`, or put a copy under a folder and name that with --symfs"
+            }
+            Self::NotElf => "put a copy under a folder and name that with --symfs",
             Self::BuildIdMismatch | Self::FileReplaced => {
                 "record again, or put the recorded build under a folder and name that with --symfs"
+            }
+            Self::NoBuildId => {
+                "link it with --build-id and record without -B, or copy it by hand for --symfs"
             }
             Self::Unreadable => "check that it is a regular file that this user may read",
             Self::Truncated => "run again once the file is no longer being written",
             Self::Stripped => "install its debug package, or build it without stripping",
             Self::NoSymbol => "keep local symbols when linking, and give assembly functions a size",
-            Self::OtherVdso => "copy ~/.debug from the machine where perf recorded",
+            Self::OtherVdso => "run `ferf archive` where it was recorded, and unpack that here",
             Self::KernelAddressesHidden => "run as root, or pass a copy of /proc/kallsyms with --kallsyms",
             Self::OtherKernel => "pass that kernel's symbols with --kallsyms or --vmlinux",
             Self::UnreadableKallsyms | Self::BadKallsymsLine(_) => {

@@ -5,15 +5,19 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, iter};
 
+use crate::cache::note_use;
 use crate::elf::Elf;
 use crate::mapping::{inode_generation, open_regular};
-use crate::{Missing, host};
+use crate::{HeldFiles, Missing, host};
 
-const DEBUG_ROOT: &str = "/usr/lib/debug";
+pub(crate) const DEBUG_ROOT: &str = "/usr/lib/debug";
 /// The most that a recording stores of a build id.
-const RECORDED_ID_LEN: usize = 20;
+pub(crate) const RECORDED_ID_LEN: usize = 20;
+/// Starts the id of a file that has no build id of its own.
+const CONTENT_ID_MARK: &[u8] = b"fsum";
 
 /// Where to look for symbols, and what the recording says about its machine.
 #[derive(Clone, Debug)]
@@ -32,6 +36,10 @@ pub struct SearchOptions {
     pub recorded_release: Option<String>,
     /// The recorded machine's name. Inodes are compared only if it is this machine's.
     pub recorded_hostname: Option<String>,
+    /// The files of a recording that is in progress.
+    pub held: Option<Arc<HeldFiles>>,
+    /// The folder in which debuginfod's clients keep what they have fetched.
+    pub debuginfod_dir: Option<PathBuf>,
 }
 
 impl Default for SearchOptions {
@@ -44,6 +52,8 @@ impl Default for SearchOptions {
             demangle: true,
             recorded_release: None,
             recorded_hostname: None,
+            held: None,
+            debuginfod_dir: None,
         }
     }
 }
@@ -98,13 +108,18 @@ impl SearchOptions {
         ids.map(|id| build_id_path(&root, id, "")).flat_map(|entry| [entry.join(member), entry]).collect()
     }
 
+    /// Where a debuginfod client has put a build's `executable` or `debuginfo`.
+    fn fetched(&self, build_id: &[u8], kind: &str) -> Option<PathBuf> {
+        Some(self.debuginfod_dir.as_ref()?.join(hex(build_id)).join(kind))
+    }
+
     /// Where a distribution's debug package puts the file with this build id.
     pub(crate) fn packaged(&self, build_id: &[u8]) -> PathBuf {
         build_id_path(&self.rooted(DEBUG_ROOT), build_id, ".debug")
     }
 }
 
-fn under(root: &Path, path: &Path) -> PathBuf {
+pub(crate) fn under(root: &Path, path: &Path) -> PathBuf {
     root.join(path.strip_prefix("/").unwrap_or(path))
 }
 
@@ -116,11 +131,23 @@ pub(crate) fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-pub(crate) fn hex(bytes: &[u8]) -> String {
+/// A build id as it is written in file names.
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn build_id_path(root: &Path, build_id: &[u8], suffix: &str) -> PathBuf {
+pub(crate) fn unhex(digits: &str) -> Option<Vec<u8>> {
+    let byte = |at: usize| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+    let bytes: Vec<u8> = (0..digits.len()).step_by(2).map(byte).collect::<Option<_>>()?;
+    (bytes.len() > 1 && hex(&bytes) == digits).then_some(bytes)
+}
+
+/// The path that a file had, if the kernel has marked it as deleted.
+pub(crate) fn undeleted(path: &Path) -> Option<&Path> {
+    path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(path_of)
+}
+
+pub(crate) fn build_id_path(root: &Path, build_id: &[u8], suffix: &str) -> PathBuf {
     let (first, rest) = build_id.split_at(build_id.len().min(1));
     root.join(".build-id").join(hex(first)).join(hex(rest) + suffix)
 }
@@ -138,11 +165,29 @@ pub(crate) fn is_same_build(recorded: &[u8], found: &[u8]) -> bool {
     }
 }
 
+/// What stands for a build id in a file that has none: its size and two checksums.
+pub(crate) fn content_id(elf: &Elf) -> Vec<u8> {
+    let bytes = elf.bytes();
+    let sums = [zlib_rs::crc32::crc32(0, bytes), zlib_rs::adler32::adler32(1, bytes)].map(u32::to_be_bytes);
+    elf.release_pages(0..bytes.len());
+    [CONTENT_ID_MARK, &(bytes.len() as u64).to_be_bytes(), sums.as_flattened()].concat()
+}
+
+/// Whether `elf` is the recorded build.
+pub(crate) fn is_build(elf: &Elf, recorded: &[u8]) -> bool {
+    match elf.build_id() {
+        Some(id) => is_same_build(recorded, id),
+        None => recorded.starts_with(CONTENT_ID_MARK) && content_id(elf) == recorded,
+    }
+}
+
 /// Passes `elf` unless a build id is expected and it has none or another.
 pub(crate) fn checked(elf: Elf, expected: Option<&[u8]>) -> Result<Elf, Missing> {
-    let matches =
-        expected.is_none_or(|expected| elf.build_id().is_some_and(|id| is_same_build(expected, id)));
-    if matches { Ok(elf) } else { Err(Missing::BuildIdMismatch) }
+    if expected.is_none_or(|expected| is_build(&elf, expected)) {
+        Ok(elf)
+    } else {
+        Err(Missing::BuildIdMismatch)
+    }
 }
 
 /// Those of `paths` that are ELF files with this build id.
@@ -150,13 +195,16 @@ pub(crate) fn builds(paths: impl IntoIterator<Item = PathBuf>, build_id: &[u8]) 
     paths.into_iter().filter_map(move |path| checked(Elf::open(&path).ok()?, Some(build_id)).ok())
 }
 
-/// The file that was mapped: at its own path, or else as perf's copy.
+/// The file that was mapped: as the recorder holds it, at its own path, or else as a copy.
 pub(crate) fn find_file(
     path: &Path,
     build_id: Option<&[u8]>,
     inode: Option<Inode>,
     options: &SearchOptions,
-) -> Result<Elf, Missing> {
+) -> Result<Arc<Elf>, Missing> {
+    if let Some(held) = options.held.as_ref().and_then(|held| held.find(build_id, inode)) {
+        return Ok(held);
+    }
     let at = |path: &Path| {
         let path = options.rooted(path);
         let file = open_regular(&path)?;
@@ -168,12 +216,13 @@ pub(crate) fn find_file(
     };
     // Names such as `[heap]` are not paths, and must not find a file in the current folder.
     let found = if path.is_absolute() { at(path) } else { Err(Missing::FileNotFound) };
-    found.or_else(|missing| {
-        let build_id = build_id.ok_or(missing)?;
-        let reinstalled = path.as_os_str().as_bytes().strip_suffix(b" (deleted)").map(path_of);
-        let reinstalled = reinstalled.map(|path| options.rooted(path));
-        builds(options.cached(build_id, "elf").into_iter().chain(reinstalled), build_id).next().ok_or(missing)
-    })
+    let copy = || {
+        let build_id = build_id?;
+        let reinstalled = undeleted(path).map(|path| options.rooted(path));
+        let others = reinstalled.into_iter().chain(options.fetched(build_id, "executable"));
+        builds(options.cached(build_id, "elf").into_iter().chain(others), build_id).next()
+    };
+    found.or_else(|missing| copy().inspect(|copy| note_use(&copy.path)).ok_or(missing)).map(Arc::new)
 }
 
 /// The recorded vDSO: this process's own if it is the same, or else perf's copy.
@@ -203,6 +252,7 @@ pub(crate) fn debug_files<'a>(
         paths.push(options.packaged(id));
         paths.extend(options.cached(id, "debug"));
         paths.extend(options.cached(id, "elf"));
+        paths.extend(options.fetched(id, "debuginfo"));
     }
     if let (Some(folder), Some(name)) = (path.parent().filter(|_| path.is_absolute()), path.file_name()) {
         let mirror = under(Path::new(DEBUG_ROOT), folder);
@@ -223,7 +273,7 @@ pub(crate) fn debug_files<'a>(
             (None, Some((_, checksum))) => zlib_rs::crc32::crc32(0, candidate.bytes()) == checksum,
             (None, None) => false,
         };
-        belongs.then_some(candidate)
+        belongs.then_some(candidate).inspect(|_| note_use(&path))
     })
 }
 

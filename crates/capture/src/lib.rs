@@ -7,6 +7,7 @@
 mod build_ids;
 mod drain;
 mod duplicates;
+mod huge_text;
 mod limits;
 mod lineage;
 mod opened;
@@ -17,7 +18,7 @@ mod session;
 mod target;
 pub mod waiting;
 
-pub use build_ids::{BuildIds, Mapped};
+pub use build_ids::{BuildIds, Mapped, MappingWatcher};
 pub use remote::{CUT, Cuts, Remote};
 pub use session::{Options, Session, Totals};
 pub use target::Target;

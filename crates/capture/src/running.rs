@@ -88,7 +88,10 @@ impl Snapshot<'_> {
                 self.host.read(&format!("/proc/{pid}/task/{tid}/maps")).ok().filter(|maps| !maps.is_empty())
             };
             let maps = [&pid].into_iter().chain(&threads).find_map(maps).unwrap_or_default();
-            for mmap in maps.split(|&byte| byte == b'\n').filter_map(|line| parse_mapping(pid, line)) {
+            let mut mappings: Vec<_> =
+                maps.split(|&byte| byte == b'\n').filter_map(|line| parse_mapping(pid, line)).collect();
+            crate::huge_text::restore(&mut mappings);
+            for mmap in mappings {
                 if mmap.is_code || self.has_data_mappings {
                     self.write(Sideband::Mmap(mmap));
                 }

@@ -11,7 +11,7 @@ use ferf_abi::{AttrFlags, ByteOrder, Chunk, Damage, Description, EventSet, Recor
 use ferf_events::Plan;
 use ferf_host::{Control, Errno, Host, Stop, machine};
 
-use crate::build_ids::Stamper;
+use crate::build_ids::{MappingWatcher, stamp};
 use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
 use crate::opened::Opened;
@@ -39,7 +39,7 @@ pub struct Options {
     pub delay: Duration,
     /// When to mark a cut among the records.
     pub cuts: Cuts,
-    /// Supplies the build ids that the kernel does not.
+    /// Supplies the build ids of the kernel and its modules.
     pub build_ids: Option<BuildIds>,
     /// The ELF machine number by which sampled registers are to be read.
     pub elf_machine: Option<u16>,
@@ -71,7 +71,7 @@ pub struct Session {
     description: Description,
     notices: Vec<String>,
     totals: Totals,
-    stamper: Option<Stamper>,
+    watcher: Option<MappingWatcher>,
     /// Until the start; and whether the kernel enables the events by itself, at an exec.
     idle: Option<(Drain, bool)>,
     delay: Duration,
@@ -131,7 +131,7 @@ impl Session {
             },
             notices,
             totals: Totals::default(),
-            stamper: options.build_ids.map(Stamper::new),
+            watcher: None,
             idle: Some((drain, matches!(target, Target::Command(_)))),
             delay: options.delay,
             thread: None,
@@ -152,6 +152,11 @@ impl Session {
     /// The means to pause the events, if the session has not started. The plan needs separate side-band.
     pub fn remote(&self) -> Option<Remote> {
         self.idle.as_ref().map(|(drain, _)| drain.opened.remote())
+    }
+
+    /// Shows `watcher` every mapping of code that [`Source::fill`] delivers from now on.
+    pub fn watch_mappings(&mut self, watcher: MappingWatcher) {
+        self.watcher = Some(watcher);
     }
 
     /// Starts the events and the thread that reads their rings. A held command should be released next.
@@ -185,11 +190,11 @@ impl Session {
                     totals.samples += 1;
                 }
                 RecordType::MMAP2 => {
-                    if let (Some(stamper), Ok((event, trailer))) =
-                        (&mut self.stamper, events.sample_id(&record))
+                    if let (Some(watcher), Ok((event, trailer))) =
+                        (&mut self.watcher, events.sample_id(&record))
                     {
                         stamped.extend(
-                            stamper.stamp(&record, &trailer, &events[event].attr).map(|new| (offset, new)),
+                            stamp(watcher, &record, &trailer, &events[event].attr).map(|new| (offset, new)),
                         );
                     }
                 }

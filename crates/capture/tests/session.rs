@@ -335,7 +335,6 @@ fn a_slow_reader_loses_counted_samples_and_no_sideband() {
 fn what_was_running_is_described_with_build_ids() {
     let mut setup = Setup::new("0");
     setup.options.build_ids = Some(|mapped| match mapped {
-        Mapped::File { path: b"/bin/a b", inode: 42, pid: 7 } => Some(vec![1]),
         Mapped::Kernel => Some(vec![2]),
         Mapped::Module("ext4") => Some(vec![3]),
         _ => None,
@@ -346,7 +345,9 @@ fn what_was_running_is_described_with_build_ids() {
     let modules = "ext4 16384 1 - Live 0xffff8000\njbd2 4096 1 ext4, Live 0xffff9000 (E)\n";
     setup.fake.file("/proc/7/task/8/maps", maps).file("/proc/modules", modules);
     setup.fake.file("/proc/iomem", "0-ffff : System RAM\n  1000-2fff : Kernel code\n");
-    let records = setup.rest_of(&mut setup.open(&["cpu-clock"], &ALL_CPUS).unwrap());
+    let mut session = setup.open(&["cpu-clock"], &ALL_CPUS).unwrap();
+    session.watch_mappings(Box::new(|mmap| ((mmap.pid, mmap.path) == (7, b"/bin/a b")).then(|| vec![1])));
+    let records = setup.rest_of(&mut session);
     let described = sideband(&records).filter_map(|body| match body {
         Sideband::Mmap(mmap) => {
             let id = if let FileIdentity::BuildId(id) = mmap.identity { id[0] } else { 0 };

@@ -105,6 +105,11 @@ impl Builder {
     }
 
     fn map_user(&mut self, mmap: &Mmap<'_>) {
+        let space = self.timeline.processes.get(mmap.pid).and_then(|spaces| spaces.latest());
+        let text = space.and_then(|space| space.find(mmap.start.saturating_add(mmap.len / 2), self.now));
+        if text.is_some_and(|text| text.is_code && text.object.is_remapped_by(mmap, &text.addresses)) {
+            return;
+        }
         let (object, change) = (self.objects.for_user_mapping(mmap), self.change());
         let pgoff = if mmap.path == b"[vdso]" { 0 } else { mmap.pgoff };
         let bias = if object.is_file() { pgoff.wrapping_sub(mmap.start) } else { 0 };

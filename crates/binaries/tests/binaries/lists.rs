@@ -71,7 +71,9 @@ fn a_useless_list_says_why() {
 fn a_perf_map_gives_its_latest_line_if_it_is_ours() {
     let dir = scratch();
     let options = Arc::new(SearchOptions { symfs: Some(dir.path().to_owned()), ..SearchOptions::default() });
-    let at = |address| name_at(&Binary::new(Origin::PerfMap { pid: u32::MAX }, options.clone()), address);
+    let at = |address| {
+        name_at(&Binary::new(Origin::PerfMap { pid: u32::MAX, kept_as: None }, options.clone()), address)
+    };
     assert_eq!(at(0), Err(Missing::NoPerfMap));
     let path = dir.path().join(format!("tmp/perf-{}.map", u32::MAX));
     fs::create_dir(path.parent().unwrap()).unwrap();

@@ -6,9 +6,15 @@ mod record;
 
 use std::process::Command;
 
-/// The binary under test.
+/// The binary under test. It asks no server, and its caches are not the user's.
 fn ferf() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_ferf"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ferf"));
+    let caches = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
+    command
+        .env_remove("DEBUGINFOD_URLS")
+        .env("DEBUGINFOD_CACHE_PATH", caches.join("debuginfod"))
+        .env("PERF_BUILDID_DIR", caches.join("build-ids"));
+    command
 }
 
 #[test]

@@ -133,9 +133,9 @@ pub struct Args {
     /// Write while the rings are being read (always done)
     #[arg(long = "aio", value_name = "N", num_args = 0..=1, require_equals = true, help_heading = "Output")]
     _aio: Option<Option<u32>>,
-    /// Copy no binaries to the build-id cache (none ever are)
+    /// Copy no binaries to the build-id cache
     #[arg(short = 'N', long = "no-buildid-cache", help_heading = "Output")]
-    _no_buildid_cache: bool,
+    pub no_buildid_cache: bool,
     /// Print nothing but errors
     #[arg(short, long, help_heading = "Output")]
     pub quiet: bool,

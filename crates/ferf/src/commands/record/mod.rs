@@ -3,6 +3,7 @@
 mod args;
 mod build_ids;
 mod features;
+mod keeper;
 mod output;
 mod values;
 mod wall;
@@ -16,14 +17,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 pub use args::Args;
-use ferf_abi::{ByteOrder, Chunk, Description, Source, printable};
+use ferf_abi::{ByteOrder, Chunk, Source, printable};
 use ferf_analysis::unwinding;
-use ferf_binaries::SearchOptions;
 use ferf_capture::waiting::Ledger;
 use ferf_capture::{Session, Target, Totals};
 use ferf_events::Plan;
 use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
+use keeper::Keeper;
 use output::Recording;
 
 /// A finished recording.
@@ -90,6 +91,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let mut session =
         Session::open(host.clone(), plan, &target, &args.session_options(&*host), stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
+    let mut keeper = Keeper::new(args, &mut session)?;
     let features = features::describe(&*host, args.wall.clock(args.clockid));
 
     // The output is made only once the command runs, so that a mistyped one costs no earlier recording.
@@ -103,11 +105,12 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let events = if unwinds { unwinding::stored_events(events) } else { events.to_vec() };
     let mut ledger = args.wall.ledger(&events, &target, args.switch_events);
     let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
+    keeper.expect(&events);
     let writer = Writer::create(output, ByteOrder::NATIVE, &events, features, args.compression());
     let files = if args.threads.is_some() { machine::online_cpus(&*host).len() } else { 0 };
     let mut recording =
         Recording::new(writer.with_context(cannot_write)?, files).with_context(cannot_write)?;
-    let copied = copy(&mut session, &mut recording, ledger.as_mut(), unwinds, &stop);
+    let copied = copy(&mut session, &mut recording, &mut keeper, ledger.as_mut(), unwinds, &stop);
     let mut totals = session.totals();
     if let Some(ledger) = &ledger {
         (totals.samples, totals.sample_times) = ledger.samples();
@@ -119,6 +122,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
 
     stop.release_signals();
     let status = workload.map(Workload::finish).transpose()?.flatten();
+    keeper.finish().inspect(|warning| say(args, &format!("ferf: {warning}")));
     warn_of_losses(args, &totals);
     Ok(Recorded {
         path: path.into(),
@@ -181,13 +185,17 @@ fn exec_error(args: &Args, error: &io::Error) -> anyhow::Error {
 fn copy(
     session: &mut Session,
     recording: &mut Recording,
+    keeper: &mut Keeper,
     mut ledger: Option<&mut Ledger>,
     unwinds: bool,
     stop: &Stop,
 ) -> anyhow::Result<Option<f64>> {
+    let search = keeper.search();
     let mut write = |records: &[u8]| {
         let accounted = ledger.as_mut().map(|ledger| ledger.pass(records));
-        recording.write(accounted.as_deref().unwrap_or(records)).inspect_err(|_| stop.raise())
+        let records = accounted.as_deref().unwrap_or(records);
+        keeper.note(records);
+        recording.write(records).inspect_err(|_| stop.raise())
     };
     if !unwinds {
         let mut chunk = Chunk::default();
@@ -196,11 +204,12 @@ fn copy(
         }
         return Ok(None);
     }
-    let Description { hostname, os_release, .. } = session.description().clone();
-    let search =
-        SearchOptions { recorded_hostname: hostname, recorded_release: os_release, ..Default::default() };
     let summary = unwinding::run(session, &ferf_analysis::Options { search, ..Default::default() }, write)?;
-    ledger.map_or(Ok(()), |ledger| recording.write(&ledger.finish()))?;
+    ledger.map_or(Ok(()), |ledger| {
+        let records = ledger.finish();
+        keeper.note(&records);
+        recording.write(&records)
+    })?;
     let unwound = Some(summary.unwound_stacks()).filter(|&stacks| stacks > 0);
     let share = unwound.map(|stacks| summary.whole_stacks as f64 / stacks as f64);
     summary.damage.map_or(Ok(share), |damage| Err(damage.into()))

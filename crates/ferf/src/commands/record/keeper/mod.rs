@@ -1,0 +1,68 @@
+//! Makes a recording's names outlive its processes and their files.
+//!
+//! Each mapped file is taken hold of as soon as its mapping is read. Those that samples then hit are copied to
+//! the build-id cache by a thread of their own.
+
+mod filler;
+mod hits;
+mod watcher;
+
+use std::sync::Arc;
+
+use ferf_abi::{Event, EventSet};
+use ferf_binaries::{HeldFiles, SearchOptions};
+use ferf_capture::Session;
+
+use self::filler::{Filler, Job};
+use self::hits::Hits;
+use self::watcher::Watcher;
+use super::Args;
+
+pub struct Keeper {
+    search: SearchOptions,
+    /// `None` if nothing is to be cached.
+    cache: Option<(Hits, Filler)>,
+}
+
+impl Keeper {
+    /// Starts to watch the session's mappings. Nothing is read or written yet.
+    pub fn new(args: &Args, session: &mut Session) -> anyhow::Result<Self> {
+        let (held, description) = (Arc::<HeldFiles>::default(), ferf_abi::Source::description(session));
+        let search = SearchOptions {
+            recorded_hostname: description.hostname.clone(),
+            recorded_release: description.os_release.clone(),
+            held: Some(held.clone()),
+            ..SearchOptions::default()
+        };
+        let filler =
+            (!args.no_buildid && !args.no_buildid_cache).then(|| Filler::start(&search)).transpose()?;
+        let mut watcher = Watcher::new(held, filler.as_ref().map(Filler::jobs));
+        let wants_ids = !args.no_buildid;
+        session.watch_mappings(Box::new(move |mmap| watcher.see(mmap).filter(|_| wants_ids)));
+        Ok(Self { search, cache: filler.map(|filler| (Hits::new(EventSet::new(Vec::new())), filler)) })
+    }
+
+    /// Sets the events by which the records given to [`Self::note`] are laid out.
+    pub fn expect(&mut self, events: &[Event]) {
+        if let Some((hits, _)) = &mut self.cache {
+            *hits = Hits::new(EventSet::new(events.to_vec()));
+        }
+    }
+
+    /// Where an unwinder finds the mapped files.
+    pub fn search(&self) -> SearchOptions {
+        self.search.clone()
+    }
+
+    /// Has the binaries that these records hit copied.
+    pub fn note(&mut self, records: &[u8]) {
+        if let Some((hits, filler)) = &mut self.cache {
+            hits.find(records, &mut |origin| filler.add(Job::Copy(origin)));
+        }
+    }
+
+    /// Waits for the copies, and returns a warning if some could not be made.
+    pub fn finish(self) -> Option<String> {
+        self.cache?.1.finish()
+    }
+}
