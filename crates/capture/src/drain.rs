@@ -79,7 +79,7 @@ impl Drain {
             if let Some(duplicates) = &mut self.duplicates {
                 len = start + duplicates.remove(index, &mut buffer[start..len]);
             }
-            self.watch.iter_mut().for_each(|watch| watch.observe(&buffer[start..len]));
+            self.watch.iter_mut().for_each(|watch| watch.observe(index, &buffer[start..len]));
             has_records |= len > 0;
             if len >= CHUNK_BYTES {
                 self.queue.send(buffer, len);

@@ -96,7 +96,9 @@ impl Session {
         let mut notices = Vec::new();
         let mut opened = Opened::open(&host, plan, target, options, &mut notices)?;
         let mut events = opened.describe();
-        let watch = options.waiting.map(|waiting| Watch::new(host.clone(), waiting, target, &mut events));
+        let watch = options
+            .waiting
+            .map(|waiting| Watch::new(host.clone(), waiting, target, opened.remote(), &mut events));
         let events = EventSet::new(events);
         let mut first = snapshot(&*host, &events, target, options, &mut notices);
         first.append(&mut opened.early);

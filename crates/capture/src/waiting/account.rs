@@ -41,12 +41,11 @@ impl Account {
         (self.charged_until, self.unsampled) = (time, 0);
     }
 
-    /// Gives up what was known before `time`, since the records that changed it may have been lost.
-    pub fn doubt(&mut self, time: u64) {
-        if self.entered < time {
-            self.leaving.clear();
-            self.expect(|_| false, time);
-        }
+    /// Gives up what was known, since records between these times were lost.
+    pub fn doubt(&mut self, from: u64, time: u64) {
+        self.charge(from);
+        self.leaving.clear();
+        self.expect(|_| false, time);
     }
 
     /// The thread leaves its CPU.

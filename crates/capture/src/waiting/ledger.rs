@@ -21,6 +21,17 @@ const PIECE: u64 = 150_000_000;
 /// How long after its exit a thread may still switch, in the records of whole CPUs.
 const AFTERLIFE: u64 = 10_000_000_000;
 
+/// How much of the blocked time has stacks, and why not all.
+#[derive(Clone, Copy, Debug)]
+pub struct Coverage {
+    /// The share that has them, from 0 to 1.
+    pub share: f64,
+    /// Whether the kernel was willing to sample switches.
+    pub has_switch_samples: bool,
+    /// Whether some blocked thread's registers could not be read.
+    pub has_refused_looks: bool,
+}
+
 /// The accounts of all threads.
 pub struct Ledger {
     live: EventSet,
@@ -37,7 +48,7 @@ pub struct Ledger {
     newest_at_last_round: u64,
     accounts: BTreeMap<i32, Account>,
     exited: HashMap<i32, u64>,
-    last_loss: u64,
+    has_refused_looks: bool,
     /// When the sums are next written, once the recording has begun.
     next_writing: Option<u64>,
 }
@@ -63,7 +74,7 @@ impl Ledger {
             newest_at_last_round: 0,
             accounts: BTreeMap::new(),
             exited: HashMap::default(),
-            last_loss: 0,
+            has_refused_looks: false,
             next_writing: None,
         }
     }
@@ -78,15 +89,14 @@ impl Ledger {
         (self.output.samples, self.output.times)
     }
 
-    /// Whether the kernel gives the stack of each switch.
-    pub fn has_switch_samples(&self) -> bool {
-        super::samples_switches(&self.live[self.live.len() - 2])
-    }
-
-    /// The share of blocked time whose stack is known, from 0 to 1, if there was any.
-    pub fn share_with_stacks(&self) -> Option<f64> {
+    /// How well the waits given out are covered by stacks, if there were any.
+    pub fn coverage(&self) -> Option<Coverage> {
         let (all, unknown) = self.output.blocked;
-        (all > 0).then(|| 1.0 - unknown as f64 / all as f64)
+        (all > 0).then(|| Coverage {
+            share: 1.0 - unknown as f64 / all as f64,
+            has_switch_samples: super::samples_switches(&self.live[self.live.len() - 2]),
+            has_refused_looks: self.has_refused_looks,
+        })
     }
 
     /// Takes whole records, and returns those that are ready to be stored.
@@ -144,7 +154,6 @@ impl Ledger {
     /// Ends a round only here, since a sum is as old as its last part.
     fn write_sums(&mut self, time: u64) {
         for (&tid, account) in &mut self.accounts {
-            account.doubt(self.last_loss);
             account.settle(time, PIECE, self.period.saturating_mul(2));
             self.output.write_sums(tid, account);
         }
@@ -160,7 +169,6 @@ impl Ledger {
         }
         let account =
             self.accounts.entry(tid).or_insert_with(|| Account::new(pid, ThreadState::Unknown, time));
-        account.doubt(self.last_loss);
         account.cpu = if cpu < 0 { account.cpu } else { cpu };
         Some(account)
     }
@@ -168,7 +176,6 @@ impl Ledger {
     fn close(&mut self, tid: i32, time: u64) {
         self.exited.insert(tid, time);
         if let Some(mut account) = self.accounts.remove(&tid).filter(|_| self.next_writing.is_some()) {
-            account.doubt(self.last_loss);
             account.settle(time, 0, 0);
             self.output.write_sums(tid, &mut account);
         }
@@ -204,6 +211,7 @@ impl Ledger {
 
     fn note(&mut self, sample: &Sample<'_>) {
         let Sample { pid, tid, time, period, .. } = *sample;
+        let began = time.saturating_sub(period);
         match Note::of(sample) {
             Some(Note::Clock) if self.next_writing.is_none() => {
                 self.accounts.values_mut().for_each(|account| account.begin(time));
@@ -211,11 +219,12 @@ impl Ledger {
             }
             Some(Note::Present) => drop(self.account(pid, tid, -1, time)),
             Some(Note::Blocked) => {
+                self.has_refused_looks |= sample.callchain.is_empty();
                 if let Some(account) = self.accounts.get_mut(&tid) {
-                    account.doubt(self.last_loss);
-                    account.found_blocked(time.saturating_sub(period), sample.callchain.iter().collect());
+                    account.found_blocked(began, sample.callchain.iter().collect());
                 }
             }
+            Some(Note::Loss) => self.accounts.values_mut().for_each(|account| account.doubt(began, time)),
             Some(Note::Gone) => self.close(tid, time),
             _ => {}
         }
@@ -245,8 +254,6 @@ impl Ledger {
                 }
                 self.write_sums_of(comm.tid);
             }
-            // The session's queue drops only samples, and names no thread.
-            Sideband::Lost { .. } if (pid, tid) != (-1, -1) => self.last_loss = time,
             _ => {}
         }
         true

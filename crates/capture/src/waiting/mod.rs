@@ -5,6 +5,7 @@
 //! notes, and a [`Ledger`] turns the whole, once unwound, into samples whose periods are nanoseconds.
 
 mod account;
+mod brake;
 mod ledger;
 mod note;
 mod output;
@@ -13,10 +14,11 @@ mod watch;
 use ferf_abi::{Attr, AttrFlags, Event, EventType, SampleType};
 use ferf_events::{Plan, PlannedGroup};
 
-pub use self::ledger::Ledger;
+pub use self::ledger::{Coverage, Ledger};
 pub use self::output::Mode;
 pub(crate) use self::watch::Watch;
 
+const SWITCH_EVENT: &str = "waiting-stacks";
 const CONTEXT_SWITCHES: u64 = 3;
 
 /// What a session needs to follow waiting threads.
@@ -45,7 +47,7 @@ pub fn add_switch_event(plan: &mut Plan) {
     let model = &plan.groups[0].events[0].attr;
     let stack = S::CALLCHAIN | S::REGS_USER | S::STACK_USER;
     let mut event = ferf_events::PlannedEvent::default();
-    event.name = "context-switches".into();
+    event.name = SWITCH_EVENT.into();
     event.origin = plan.events().count();
     event.attr = Attr {
         kind: EventType::SOFTWARE,

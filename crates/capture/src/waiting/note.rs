@@ -22,6 +22,8 @@ pub(super) enum Note {
     Blocked,
     /// The thread has ended.
     Gone,
+    /// Records of the last `period` nanoseconds were lost.
+    Loss,
 }
 
 /// A blocked thread's registers, and the bytes from its stack pointer up.
@@ -49,10 +51,12 @@ pub(super) fn event([sp, ip]: [u8; 2]) -> Event {
 
 impl Note {
     pub fn of(sample: &Sample<'_>) -> Option<Self> {
-        [Self::Clock, Self::Present, Self::Blocked, Self::Gone].get(sample.weight as usize).copied()
+        [Self::Clock, Self::Present, Self::Blocked, Self::Gone, Self::Loss]
+            .get(sample.weight as usize)
+            .copied()
     }
 
-    /// Appends the note, for a look that lasted from `began` to `time`.
+    /// Appends the note, for what lasted from `began` to `time`.
     pub fn write(
         self,
         attr: &Attr,

@@ -7,14 +7,15 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ferf_abi::{Attr, ByteOrder, Event, EventSet, RecordType, Records, Sideband};
-use ferf_host::{Errno, Host, clock_now, machine};
+use ferf_abi::{Attr, ByteOrder, Event, EventSet, Records, SampleId, Sideband};
+use ferf_host::{Control, Errno, Host, clock_now, machine};
 use foldhash::HashMap;
 
-use super::Waiting;
+use super::brake::Brake;
 use super::note::{self, Note, Seen};
-use crate::Target;
+use super::{SWITCH_EVENT, Waiting};
 use crate::target::threads_of;
+use crate::{Remote, Target};
 
 /// How often the rings are read when looks are the only source of stacks, and when they are not.
 const QUICK_PASS: Duration = Duration::from_millis(2);
@@ -47,7 +48,12 @@ pub(crate) struct Watch {
     shared: Arc<Shared>,
     events: EventSet,
     threads: HashMap<i32, Latest>,
-    samples_switches: bool,
+    /// The time of each ring's newest record.
+    newest: Vec<u64>,
+    /// Present while the kernel may sample switches.
+    remote: Option<Remote>,
+    brake: Brake,
+    begins_at: u64,
     has_loss: bool,
     next_clock: u64,
     next_sweep: u64,
@@ -56,8 +62,14 @@ pub(crate) struct Watch {
 
 impl Watch {
     /// Adds the event of the notes to `events`, which end with the one that samples switches.
-    pub fn new(host: Arc<dyn Host>, waiting: Waiting, target: &Target, events: &mut Vec<Event>) -> Self {
-        let samples_switches = events.last().is_some_and(super::samples_switches);
+    pub fn new(
+        host: Arc<dyn Host>,
+        waiting: Waiting,
+        target: &Target,
+        remote: Remote,
+        events: &mut Vec<Event>,
+    ) -> Self {
+        let remote = events.last().is_some_and(super::samples_switches).then_some(remote);
         let event = note::event(waiting.pointers);
         let shared = Arc::new(Shared { host, waiting, attr: event.attr.clone(), notes: Mutex::default() });
         events.push(event);
@@ -71,7 +83,10 @@ impl Watch {
             shared,
             events,
             threads,
-            samples_switches,
+            newest: Vec::new(),
+            remote,
+            brake: Brake::default(),
+            begins_at: 0,
             has_loss: false,
             next_clock: 0,
             next_sweep: 0,
@@ -81,7 +96,8 @@ impl Watch {
 
     /// Begins the accounts after `delay`. The looking thread ends when this is dropped.
     pub fn start(&mut self, delay: Duration) -> io::Result<()> {
-        self.next_clock = self.shared.now().saturating_add(delay.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.begins_at = self.shared.now().saturating_add(delay.as_nanos().try_into().unwrap_or(u64::MAX));
+        self.next_clock = self.begins_at;
         self.note_clock();
         let (shared, (looks, wanted)) = (self.shared.clone(), mpsc::sync_channel(1));
         std::thread::Builder::new().name("ferf-waits".into()).spawn(move || shared.serve(&wanted))?;
@@ -91,41 +107,69 @@ impl Watch {
 
     /// Makes the next pass note the time, which ends the waits that are still going.
     pub fn stop(&mut self) {
-        (self.next_clock, self.looks) = (0, None);
+        (self.next_clock, self.looks, self.remote) = (0, None, None);
+    }
+
+    fn samples_switches(&self) -> bool {
+        self.remote.is_some() && !self.brake.is_on
     }
 
     pub fn longest_sleep(&self) -> Duration {
-        if self.samples_switches { SLOW_PASS } else { QUICK_PASS }
+        if self.samples_switches() { SLOW_PASS } else { QUICK_PASS }
     }
 
     /// Takes in records from one ring. Those of another may be newer.
-    pub fn observe(&mut self, records: &[u8]) {
+    pub fn observe(&mut self, ring: usize, records: &[u8]) {
+        self.newest.resize(self.newest.len().max(ring + 1), 0);
+        let (mut switches, mut has_loss) = (0, false);
         for (_, record) in Records::new(records, ByteOrder::NATIVE) {
-            if record.kind == RecordType::SAMPLE {
-                continue;
-            }
-            match (Sideband::parse(&record), self.events.sample_id(&record)) {
-                (Ok(Some(Sideband::Switch(switch))), Ok((_, id))) if id.tid > 0 => {
-                    if self.threads.get(&id.tid).is_none_or(|latest| latest.time <= id.time) {
+            let time = self.events.time(&record);
+            let previous = std::mem::replace(&mut self.newest[ring], time);
+            match Sideband::parse(&record) {
+                Ok(Some(Sideband::Switch(switch))) => {
+                    switches += u64::from(switch.is_out);
+                    let Ok((_, SampleId { pid, tid: tid @ 1.., .. })) = self.events.sample_id(&record) else {
+                        continue;
+                    };
+                    if self.threads.get(&tid).is_none_or(|latest| latest.time <= time) {
                         let is_due_a_look = switch.is_out && !switch.is_preempted;
-                        self.threads.insert(id.tid, Latest { pid: id.pid, time: id.time, is_due_a_look });
+                        self.threads.insert(tid, Latest { pid, time, is_due_a_look });
                     }
                 }
-                (Ok(Some(Sideband::Exit(task))), _) => drop(self.threads.remove(&task.tid)),
-                (Ok(Some(Sideband::Lost { .. })), _) => self.has_loss = true,
+                Ok(Some(Sideband::Exit(task))) => drop(self.threads.remove(&task.tid)),
+                Ok(Some(Sideband::Lost { .. })) => {
+                    has_loss = true;
+                    Note::Loss.write(
+                        &self.shared.attr,
+                        (-1, -1),
+                        (previous, time),
+                        None,
+                        &mut self.shared.notes(),
+                    );
+                }
                 _ => {}
             }
         }
+        self.has_loss |= has_loss;
+        self.brake.count(ring, switches, has_loss);
     }
 
     /// Ends a pass over the rings: asks for looks, and returns the notes that are ready.
     pub fn finish_pass(&mut self) -> Vec<u8> {
         let now = self.shared.now();
+        if let Some(remote) = self.remote.as_ref().filter(|_| now >= self.begins_at && self.brake.update(now))
+        {
+            // If this fails, the rings overflow, and that is reported.
+            let _ = remote.control(
+                Some(SWITCH_EVENT),
+                if self.brake.is_on { Control::Disable } else { Control::Enable },
+            );
+        }
         if self.has_loss && now >= self.next_sweep {
             (self.has_loss, self.next_sweep) = (false, now + LOSS_INTERVAL);
             self.threads.values_mut().for_each(|latest| latest.is_due_a_look = true);
         }
-        let blocked_by = now.saturating_sub(if self.samples_switches { PATIENCE } else { 0 });
+        let blocked_by = now.saturating_sub(if self.samples_switches() { PATIENCE } else { 0 });
         let is_due = |latest: &Latest| latest.is_due_a_look && latest.time <= blocked_by;
         let due: Vec<_> = self
             .threads

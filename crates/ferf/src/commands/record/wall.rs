@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use ferf_abi::{AttrFlags, Event, SampleType};
 use ferf_capture::Target;
-use ferf_capture::waiting::{self, Ledger, Mode, Waiting};
+use ferf_capture::waiting::{self, Coverage, Ledger, Mode, Waiting};
 use ferf_events::{CallGraph, Plan, Sampling};
 use ferf_unwind::Arch;
 
@@ -88,11 +88,18 @@ impl WallArgs {
     }
 }
 
-/// What a recording of waiting lacks for want of privilege, in one line.
+/// Which waits lack their stacks, and why, in one line.
 pub fn shortfall(ledger: &Ledger) -> Option<String> {
-    let share = 100.0 * ledger.share_with_stacks().filter(|_| !ledger.has_switch_samples())?;
-    Some(format!(
-        "ferf: waits are timed exactly, but without privilege only those of a few ms or more have stacks \
-         ({share:.1}% of blocked time), and preemptions have none; root gets them all"
-    ))
+    let Coverage { share, has_switch_samples, has_refused_looks } = ledger.coverage()?;
+    let cause = match (has_switch_samples, has_refused_looks) {
+        (true, _) if share >= 0.99 => return None,
+        (true, _) => {
+            "short waits have none while threads switch over 10,000 times a second, or samples are lost"
+        }
+        (false, false) => "without root, preemptions and waits under a few ms have none",
+        (false, true) => {
+            "ferf may not read some threads' stacks; run it as root, or let it start the command"
+        }
+    };
+    Some(format!("ferf: waits are timed, and {:.1}% of blocked time has a stack: {cause}", 100.0 * share))
 }
