@@ -46,9 +46,24 @@ pub struct Chunk {
     pub filled: Range<usize>,
     /// The first record's offset in its file; for compressed data, that of the record which held it.
     pub offset: u64,
+    /// Whether the records were compressed, and so have no offsets of their own.
+    pub is_inflated: bool,
+}
+
+impl From<Vec<u8>> for Chunk {
+    /// Records that come from no file.
+    fn from(buffer: Vec<u8>) -> Self {
+        Self { filled: 0..buffer.len(), buffer, ..Self::default() }
+    }
 }
 
 impl Chunk {
+    /// The offset in the file of the record at `position` in [`Self::bytes`].
+    #[inline]
+    pub fn offset_of(&self, position: usize) -> u64 {
+        if self.is_inflated { self.offset } else { self.offset + position as u64 }
+    }
+
     /// The bytes of the records.
     #[inline]
     pub fn bytes(&self) -> &[u8] {

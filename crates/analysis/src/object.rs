@@ -254,8 +254,8 @@ impl Objects {
         let build_id = self.key(mmap.path, mmap.identity).build_id;
         let binary =
             self.binary(Origin::Module { path: path_of(mmap.path), build_id, start: mmap.start, kernel });
-        let name = module_name(&printable(mmap.path));
-        self.add(name.clone(), name, Content::Loaded(binary))
+        let path = printable(mmap.path);
+        self.add(path.to_string(), module_name(&path), Content::Loaded(binary))
     }
 
     pub fn for_kernel_symbol(&mut self, announced: &Ksymbol<'_>) -> Arc<Object> {

@@ -132,6 +132,11 @@ impl Profile {
         })
     }
 
+    /// The number of samples, or of branches, whose threads pass the filter.
+    pub fn kept_samples(&self) -> u64 {
+        self.entries.iter().map(|(_, weight)| weight.samples).sum()
+    }
+
     /// Whether the samples of these events weigh the same in every stack.
     pub fn has_one_period(&self, events: &[usize]) -> bool {
         let weights = self.entries.iter().filter(|(key, _)| events.contains(&self.event_of(key)));
@@ -224,8 +229,9 @@ impl<'a> Folder<'a> {
     fn add_branches(&mut self, context: &SampleContext<'_, '_>) {
         let (weight, is_wanted) =
             (Weight { period: 1, samples: 1 }, self.options.filter.wants_task(context.task));
+        self.totals[context.index] +=
+            Weight { period: context.sample.branches.iter().len() as u64, samples: 1 };
         for branch in context.sample.branches.iter() {
-            self.totals[context.index] += weight;
             if is_wanted {
                 let [instruction, innermost] =
                     [branch.from, branch.to].map(|address| self.resolver.address(context.task, address));

@@ -104,10 +104,10 @@ impl Queue {
     }
 
     fn send(&mut self, buffer: Vec<u8>, len: usize) {
-        let mut chunk = Chunk { buffer, filled: 0..len, offset: 0 };
+        let mut chunk = Chunk { buffer, filled: 0..len, ..Chunk::default() };
         if self.waiting.load(Ordering::Relaxed) > self.limit {
             let buffer = self.without_samples(&chunk);
-            chunk = Chunk { filled: 0..buffer.len(), buffer, offset: 0 };
+            chunk = Chunk::from(buffer);
         }
         self.send_whole(chunk);
     }
@@ -146,7 +146,7 @@ impl Queue {
             self.write_loss(event, 0, |_| Sideband::LostSamples { lost }, &mut buffer);
         }
         if !buffer.is_empty() {
-            self.send_whole(Chunk { filled: 0..buffer.len(), buffer, offset: 0 });
+            self.send_whole(Chunk::from(buffer));
         }
     }
 

@@ -225,7 +225,7 @@ impl Source for Session {
     fn fill(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {
         self.start().map_err(|error| self.damage(error))?;
         let next = if let Some(buffer) = self.first.take() {
-            Chunk { filled: 0..buffer.len(), buffer, offset: 0 }
+            Chunk::from(buffer)
         } else if let Ok(next) = self.chunks.recv() {
             self.waiting.fetch_sub(next.filled.len(), Ordering::Relaxed);
             next

@@ -118,7 +118,7 @@ impl FilterArgs {
         if !self.cpu.is_empty() && description.events.iter().any(lacks_cpu) {
             bail!("the samples do not say which CPU they ran on; record with --sample-cpu to use -C");
         }
-        let times = self.time.as_deref().map(|text| time_ranges::parse(text, description.sample_times));
+        let times = self.time.as_deref().map(|text| time_ranges::parse(text, source));
         Ok(Filter {
             comms: names(&self.comms)?,
             pids: self.pid.clone(),

@@ -3,16 +3,21 @@
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, anyhow};
+use ferf_abi::{Chunk, RecordType, Source};
 
 const FORMS: &str =
     "write START,STOP in seconds (either may be empty), 10%/2 for the second tenth, or 0%-10%";
 
 /// The ranges in nanoseconds. Percentages are of the time between the first and the last sample.
-pub fn parse(text: &str, sample_times: Option<(u64, u64)>) -> anyhow::Result<Vec<RangeInclusive<u64>>> {
+pub fn parse(text: &str, source: &dyn Source) -> anyhow::Result<Vec<RangeInclusive<u64>>> {
     let ranges: Option<Vec<_>> = if text.contains('%') {
-        let times = sample_times.filter(|(first, last)| first < last);
+        let times = source
+            .description()
+            .sample_times
+            .filter(|(first, last)| first < last)
+            .or_else(|| sample_times(source));
         let (first, last) = times
-            .context("the recording does not say when its samples start and end; give --time in seconds")?;
+            .context("percentages of time need a file with timed samples, which can be read twice; give --time in seconds")?;
         let at = |percent: f64| first + ((last - first) as f64 * percent / 100.0).round() as u64;
         // A slice leaves its last nanosecond to the next, so that slices share no sample.
         let range = |(start, end): (f64, f64)| {
@@ -27,6 +32,21 @@ pub fn parse(text: &str, sample_times: Option<(u64, u64)>) -> anyhow::Result<Vec
         !ranges.is_empty() && !ranges.iter().any(RangeInclusive::is_empty)
     };
     ranges.filter(is_sound).ok_or_else(|| anyhow!("cannot read --time '{text}'; {FORMS}"))
+}
+
+/// Newer perfs leave these times out of the header, so they take a pass over the records.
+fn sample_times(source: &dyn Source) -> Option<(u64, u64)> {
+    let (description, mut again) = (source.description(), source.reopen()?);
+    let (mut chunk, mut first, mut last) = (Chunk::default(), u64::MAX, 0);
+    while again.fill(&mut chunk) == Ok(true) {
+        for (_, sample) in
+            chunk.records(description.order).filter(|(_, record)| record.kind == RecordType::SAMPLE)
+        {
+            let time = description.events.time(&sample);
+            (first, last) = (first.min(time), last.max(time));
+        }
+    }
+    (first < last).then_some((first, last))
 }
 
 fn percentages(slice: &str) -> Option<(f64, f64)> {

@@ -43,7 +43,7 @@ pub fn about_input(summary: &Summary) -> Vec<String> {
 
 /// Which samples lack names, and which stacks lack their outer frames.
 pub fn about_profile(profile: &Profile, names: &Names) -> Vec<String> {
-    let samples: u64 = profile.totals.iter().map(|total| total.samples).sum();
+    let samples = profile.kept_samples();
     let mut causes: Vec<(Unnamed, Vec<String>, u64)> = Vec::new();
     for (cause, dso, weight) in names.unnamed(profile) {
         match causes.iter_mut().find(|(known, ..)| *known == cause) {

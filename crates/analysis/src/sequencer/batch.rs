@@ -84,7 +84,7 @@ impl Batch {
         let mut task = self.timeline.task(-1, -1, Stamp::default());
         let mut parsed = (usize::MAX, Sample::default());
         let mut each = |held: &Held, offset: usize, record: Record<'a>, amendment: Option<&'a Amendment>| {
-            let (position, offset) = (held.position + offset as u64, held.chunk.offset + offset as u64);
+            let (position, offset) = (held.position + offset as u64, held.chunk.offset_of(offset));
             if record.kind != RecordType::SAMPLE {
                 task.seek(task.pid, task.tid, Stamp { time: description.events.time(&record), position });
                 return visit(Visit { record, offset, sample: None, task: &task });

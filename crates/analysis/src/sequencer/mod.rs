@@ -144,7 +144,7 @@ impl<'a> Sequencer<'a> {
                 oldest = oldest.min(time);
             } else {
                 let stamp = Stamp { time, position: self.position + offset as u64 };
-                self.note(&record, stamp, held.chunk.offset + offset as u64, newest);
+                self.note(&record, stamp, held.chunk.offset_of(offset), newest);
             }
             if let Some(queue) = &mut self.queue {
                 // A record with no time goes out with those that the rounds before it have released.

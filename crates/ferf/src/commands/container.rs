@@ -32,9 +32,12 @@ impl ContainerArgs {
         }
         if self.dump_raw_trace && !self.header_only {
             let path = path.to_string_lossy();
-            output::warn_of_damage(output::to_stdout(|out| {
-                raw::write_dump(out, reader, &path, dump_ends_in_stats)
-            })?);
+            output::warn_of_damage(raw::write_dump(
+                &mut output::stdout()?,
+                reader,
+                &path,
+                dump_ends_in_stats,
+            )?);
         }
         Ok(self.header_only || self.dump_raw_trace)
     }

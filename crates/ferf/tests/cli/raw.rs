@@ -22,9 +22,9 @@ fn perf_text(perf: &Path, arguments: &str, recording: &Path) -> Option<String> {
     (output.status.success() && !gave_up).then(|| String::from_utf8_lossy(&output.stdout).into())
 }
 
-fn our_text<T>(
+fn our_text<T, E: std::fmt::Debug>(
     recording: &Path,
-    write: impl FnOnce(&mut Vec<u8>, &mut Reader) -> std::io::Result<T>,
+    write: impl FnOnce(&mut Vec<u8>, &mut Reader) -> Result<T, E>,
 ) -> String {
     let mut text = Vec::new();
     write(&mut text, &mut Reader::open(recording).unwrap()).unwrap();
@@ -61,7 +61,7 @@ fn difference(what: &str, ours: &str, perfs: &str) -> Option<String> {
         .map(|(ours, perfs)| format!("{what}\n ours: {ours}\n perf: {perfs}"))
 }
 
-/// perf sorts its dump by time, follows threads, and decodes hardware traces. This leaves what we both print.
+/// perf decodes hardware traces, and dumps records with no time as it reads them. This leaves what we both print.
 fn dump_entries(dump: &str) -> String {
     let records = dump.split("\nAggregated stats").next().unwrap_or_default();
     let is_shared = |line: &&str| {

@@ -108,7 +108,7 @@ impl Stream {
         self.plan.offset += payload;
         let run = self.framer.next_run(&mut chunk.buffer, |buffer| self.plan.input.read(buffer));
         let run = run.map_err(|cause| self.damage(self.plan.offset, cause))?;
-        (chunk.filled, chunk.offset) = (0..run, self.plan.offset);
+        (chunk.filled, chunk.offset, chunk.is_inflated) = (0..run, self.plan.offset, false);
         self.plan.offset += run as u64;
         Ok(run != 0)
     }
@@ -142,7 +142,7 @@ impl Stream {
                 }
             }
         });
-        chunk.offset = *offset;
+        (chunk.offset, chunk.is_inflated) = (*offset, true);
         let run = run.map_err(|cause| self.damage(chunk.offset, format!("in compressed data: {cause}")))?;
         chunk.filled = 0..run;
         Ok(run != 0)

@@ -3,21 +3,20 @@
 use std::io;
 
 use ferf_abi::{
-    Attr, AttrFlags, Counters, Damage, Description, Malformed, ReadFormat, Record, RecordType, SampleId,
-    SampleType, Sideband, Source, misc,
+    Attr, AttrFlags, Chunk, Counters, Damage, Description, Malformed, ReadFormat, Record, RecordType,
+    SampleId, SampleType, Sideband, Source, misc,
 };
+use ferf_analysis::ordered::{self, Samples};
+use ferf_analysis::{Error, Options, Resolver, Visit};
 use ferf_perfdata::{Feature, Form, Header, Reader};
 
 use super::attr::Names;
 use super::notation::{Hex, hex_digits, record_name};
 use super::stats::Stats;
-use super::{for_each_chunk, header, sample, sideband, tool_records};
-
-/// Text is handed on in pieces of about this size.
-const FLUSH_SIZE: usize = 64 << 10;
+use super::{header, sample, sideband, tool_records};
 
 /// What the dump of any record needs to know about its recording.
-pub struct Dump {
+pub(super) struct Dump {
     pub(super) description: Description,
     pub(super) header: Header,
     names: Names,
@@ -28,7 +27,7 @@ pub struct Dump {
 
 impl Dump {
     /// `path` is shown with each record's offset.
-    pub fn new(reader: &Reader, path: &str) -> Self {
+    fn new(reader: &Reader, path: &str) -> Self {
         let (description, header) = (reader.description().clone(), reader.header().clone());
         Self {
             names: Names::new(&header.features),
@@ -40,43 +39,68 @@ impl Dump {
     }
 }
 
-/// Dumps every record in the order of the file; then, if asked, their counts.
+/// A reader that counts the records which it yields.
+struct Counted<'a> {
+    reader: &'a mut Reader,
+    stats: Stats,
+}
+
+impl Source for Counted<'_> {
+    fn description(&self) -> &Description {
+        self.reader.description()
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {
+        let has_records = self.reader.fill(chunk)?;
+        let Description { events, order, .. } = self.reader.description();
+        chunk.records(*order).filter(|_| has_records).for_each(|(_, record)| self.stats.add(events, &record));
+        Ok(has_records)
+    }
+
+    fn reopen(&self) -> Option<Box<dyn Source>> {
+        self.reader.reopen()
+    }
+}
+
+/// Dumps every record in time order; then, if asked, their counts.
 ///
 /// Returns the damage at which the records ended, if any.
 pub fn write_dump(
-    out: &mut dyn io::Write,
+    out: &mut (dyn io::Write + Send),
     reader: &mut Reader,
     path: &str,
     with_stats: bool,
-) -> io::Result<Option<Damage>> {
+) -> Result<Option<Damage>, Error> {
     reader.show_compressed_records();
-    let (dump, mut stats) = (Dump::new(reader, path), Stats::new(reader));
-    let (mut text, mut compressed_at) = (Vec::new(), None);
-    let damage = for_each_chunk(reader, |description, chunk| {
-        let is_inflated = compressed_at == Some(chunk.offset);
-        for (position, record) in chunk.records(description.order) {
-            stats.add(&description.events, &record);
-            if matches!(record.kind, RecordType::COMPRESSED | RecordType::COMPRESSED2) {
-                compressed_at = Some(chunk.offset);
-                continue;
-            }
-            let offset = if is_inflated { chunk.offset } else { chunk.offset + position as u64 };
-            write_record_dump(&mut text, &dump, offset, &record);
-            if text.len() >= FLUSH_SIZE {
-                out.write_all(&text)?;
-                text.clear();
-            }
+    let dump = Dump::new(reader, path);
+    let mut counted = Counted { stats: Stats::new(reader), reader };
+    let format = |visit: &Visit<'_, '_>, resolver: &mut Resolver, text: &mut Vec<u8>| {
+        if !matches!(visit.record.kind, RecordType::COMPRESSED | RecordType::COMPRESSED2) {
+            write_record_dump(text, &dump, visit.offset, &visit.record);
         }
-        out.write_all(&text).map(|()| text.clear())
-    })?;
+        if let Some(context) = &visit.sample {
+            let instruction = resolver.instruction(context);
+            let frame = resolver.frame(instruction);
+            let [path, _] = frame.dso_names(None);
+            let dso = if frame.object.is_some() { &path } else { "<not found>" };
+            put!(text, " ... thread: {}:{}\n ...... dso: {dso}\n", context.task.comm(), context.task.tid);
+        }
+    };
+    let summary = ordered::run(
+        &mut counted,
+        &Options::default(),
+        Samples::AsRecorded,
+        || format,
+        |text| out.write_all(text),
+    )?;
     if with_stats {
-        stats.write(out, reader)?;
+        counted.stats.write(out, counted.reader)?;
     }
-    Ok(damage)
+    Ok(summary.damage)
 }
 
 /// Appends one record: its place, its bytes, and its fields.
-pub fn write_record_dump(out: &mut Vec<u8>, dump: &Dump, offset: u64, record: &Record<'_>) {
+fn write_record_dump(out: &mut Vec<u8>, dump: &Dump, offset: u64, record: &Record<'_>) {
     // perf counts from the end of a pipe's 16-byte header.
     let offset = if dump.header.form == Form::Pipe { offset.saturating_sub(16) } else { offset };
     let (offset, size) = (Hex(offset), record.bytes.len());

@@ -27,7 +27,7 @@ use ferf_abi::{Chunk, Damage, Source};
 
 pub use build_ids::BuildIdList;
 pub use data_source::write_data_source;
-pub use dump::{Dump, write_dump, write_record_dump};
+pub use dump::write_dump;
 pub use events::{EventDetail, write_events};
 pub use header::write_header;
 pub use notation::HexBytes;

@@ -68,6 +68,16 @@ impl Column {
         COLUMNS.iter().map(|(name, ..)| *name)
     }
 
+    /// Whether perf leaves the column unpadded at the end of a line.
+    pub(super) fn is_ragged(&self) -> bool {
+        match self.key {
+            SortKey::Code(key) | SortKey::Target(key) => key != CodeKey::Dso,
+            SortKey::Sample(dimension) => {
+                matches!(dimension, Dimension::Time(_) | Dimension::Trace | Dimension::Cgroup)
+            }
+        }
+    }
+
     /// Whether the column means something only for branches.
     pub fn is_for_branches(&self) -> bool {
         let is_flag = |dimension| {

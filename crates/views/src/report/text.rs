@@ -170,9 +170,7 @@ impl<'a> Layout<'a> {
             let last = self.widths.len() - 1;
             for (index, value) in row.values().enumerate() {
                 if let Some(width) = self.widths[index] {
-                    // perf pads the last column only if its own format does.
-                    let is_ragged = index == last
-                        && matches!(value, Value::Function(_) | Value::Line(..) | Value::Offset(..));
+                    let is_ragged = index == last && self.report.spec.columns[index].is_ragged();
                     self.value(&mut out, row, index, value, if is_ragged { 0 } else { width });
                 }
             }
@@ -249,7 +247,7 @@ impl<'a> Layout<'a> {
             pad(out, INDENT * depth);
             self.figures(out, row.cells());
             pad(out, if self.report.spec.separator.is_none() { indent } else { 0 });
-            let is_ragged = matches!(values[depth], Value::Function(_) | Value::Line(..) | Value::Offset(..));
+            let is_ragged = self.report.spec.columns[depth].is_ragged();
             self.value(
                 out,
                 row,

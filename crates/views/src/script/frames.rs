@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use ferf_abi::CpuMode;
 use ferf_analysis::{Frame, FrameId, GAP_NAME, Line, Resolver, StackEntry};
 use ferf_binaries::Symbol;
 use foldhash::HashMap;
@@ -197,7 +198,11 @@ impl FrameText<'_> {
         let [path, _] = self.frame.dso_names(self.symbol);
         self.text(" (").text(&path);
         if self.fields.contains(Fields::DSOFF)
-            && self.frame.object.as_ref().is_some_and(|object| object.is_file())
+            && self
+                .frame
+                .object
+                .as_ref()
+                .is_some_and(|object| object.is_file() || self.frame.mode == CpuMode::Kernel)
         {
             self.text("+");
             hex(self.out, self.frame.offset);

@@ -7,9 +7,9 @@ use ferf_abi::{
 };
 use ferf_analysis::{FrameId, Resolver, SampleContext, StackEntry, Task, Visit};
 
-use super::Script;
 use super::fields::Fields;
 use super::frames::{Form, FrameTexts};
+use super::{Script, widening};
 use crate::digits::{decimal, hex, hex16, left_aligned, pad, right_aligned, time, zero_padded};
 use crate::raw;
 
@@ -184,9 +184,11 @@ impl<'a> Printer<'a> {
             }
         }
         if fields.contains(Fields::DATA_SRC) {
+            out.push(widening::MARK);
             out.extend_from_slice(&hex16(sample.data_src));
             out.push(b' ');
             raw::write_data_source(out, sample.data_src);
+            out.push(widening::MARK);
         }
         for (field, weight) in
             [Fields::WEIGHT, Fields::INS_LAT, Fields::RETIRE_LAT].into_iter().zip(sample.weights(attr))

@@ -3,6 +3,7 @@
 mod fields;
 mod frames;
 mod line;
+mod widening;
 
 use std::io::Write;
 
@@ -82,7 +83,13 @@ pub fn write(
             printer.print(visit, resolver, out)
         }
     };
-    Ok(ordered::run(source, options, Samples::Amended, new_printer, |text| out.write_all(text))?)
+    let mut column = script
+        .layouts
+        .iter()
+        .any(|layout| layout.fields.contains(Fields::DATA_SRC))
+        .then(widening::Column::default);
+    let sink = |text: &[u8]| out.write_all(column.as_mut().map_or(text, |column| column.pad(text)));
+    Ok(ordered::run(source, options, Samples::Amended, new_printer, sink)?)
 }
 
 fn layouts(events: &[Event], spec: &ScriptSpec) -> Result<Vec<Layout>, FieldError> {
