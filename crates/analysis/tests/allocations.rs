@@ -16,13 +16,24 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 fn allocations(samples_per_chunk: u64) -> usize {
     let mut records = vec![stream::mmap(1, 0, 0x1000, 0x10000, "/nowhere/program")];
     for time in 1..=100 * samples_per_chunk {
-        records.push(stream::sample(&stream::attr(), (1, 1), time, 1, &[0x1000 + time % 50, 0x2000 + time % 5, 0x3000]));
+        records.push(stream::sample(
+            &stream::attr(),
+            (1, 1),
+            time,
+            1,
+            &[0x1000 + time % 50, 0x2000 + time % 5, 0x3000],
+        ));
         records.extend((time % samples_per_chunk == 0).then(stream::round));
     }
     let mut stream = stream::Stream::new(stream::attr(), &records, samples_per_chunk as usize);
     let options = Options { threads: 1.try_into().ok(), ..Options::default() };
     let region = Region::new(ALLOCATOR);
-    let profile = Profile::fold(&mut stream, &options, Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false }).unwrap();
+    let profile = Profile::fold(
+        &mut stream,
+        &options,
+        Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false },
+    )
+    .unwrap();
     assert_eq!(profile.totals[0].samples, 100 * samples_per_chunk);
     region.change().allocations + region.change().reallocations
 }

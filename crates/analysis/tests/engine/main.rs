@@ -35,7 +35,10 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         10 => (1..100u64, prop::collection::vec(1..16u64, 1..7)).prop_map(|(period, pages)| Action::Sample { period, pages }),
     ];
     // Steps of up to a second make recordings long enough for exited processes to be forgotten.
-    prop::collection::vec((action, any::<usize>(), 0..3usize, 1..1_000_000_000u64, prop::bool::weighted(0.1)), 1..150)
+    prop::collection::vec(
+        (action, any::<usize>(), 0..3usize, 1..1_000_000_000u64, prop::bool::weighted(0.1)),
+        1..150,
+    )
 }
 
 /// A sample's thread name, period, and the binary and offset of each frame.
@@ -66,7 +69,9 @@ impl Model {
             }
             Action::Fork { is_thread } => {
                 // The lowest free id, so that ids are used again.
-                let new = (2..).find(|id| !self.threads.iter().any(|thread| thread.0 == *id || thread.1 == *id)).unwrap();
+                let new = (2..)
+                    .find(|id| !self.threads.iter().any(|thread| thread.0 == *id || thread.1 == *id))
+                    .unwrap();
                 let process = if *is_thread { pid } else { new };
                 self.maps.insert(process, self.maps.get(&pid).cloned().unwrap_or_default());
                 self.threads.push((process, new, comm));
@@ -79,13 +84,22 @@ impl Model {
             }
             Action::Sample { period, pages } => {
                 let maps = self.maps.entry(pid).or_default();
-                let frame = |address: u64| match maps.iter().rfind(|(start, end, _)| (*start..*end).contains(&address)) {
+                let frame = |address: u64| match maps
+                    .iter()
+                    .rfind(|(start, end, _)| (*start..*end).contains(&address))
+                {
                     Some((start, _, name)) => (name.clone(), address - start + 0x1000),
                     None => ("[unknown]".into(), address),
                 };
                 let chain: Vec<u64> = pages.iter().map(|page| page << 12 | 8).collect();
                 self.samples.push((comm, *period, chain.iter().copied().map(frame).collect()));
-                stream::sample(&stream::attr(), (pid, tid), time, *period, &[&[context::USER], &chain[..]].concat())
+                stream::sample(
+                    &stream::attr(),
+                    (pid, tid),
+                    time,
+                    *period,
+                    &[&[context::USER], &chain[..]].concat(),
+                )
             }
         }
     }
@@ -94,7 +108,8 @@ impl Model {
 /// The records as a recorder would write them, one CPU's ring after another, and the true samples.
 fn play(steps: &[Step], has_rounds: bool) -> (Vec<Vec<u8>>, Vec<Expected>) {
     let mut model = Model { threads: vec![(1, 1, String::new())], ..Model::default() };
-    let (mut records, mut rings, mut time) = (vec![model.act(&Action::Rename(0), 0, 0)], [vec![], vec![], vec![]], 0);
+    let (mut records, mut rings, mut time) =
+        (vec![model.act(&Action::Rename(0), 0, 0)], [vec![], vec![], vec![]], 0);
     for (action, thread, cpu, pause, ends_round) in steps {
         time += pause;
         rings[*cpu].push(model.act(action, *thread, time));
@@ -117,7 +132,11 @@ fn in_order(stream: &mut Stream, options: &Options) -> Vec<String> {
         let Some(context) = &visit.sample else { return };
         let mut frames = Vec::new();
         resolver.stack(context, |entry| frames.push(entry.frame));
-        let frames: Vec<_> = frames.iter().map(|&id| resolver.frame(id)).map(|f| (f.dso_names(None)[1].to_string(), f.offset)).collect();
+        let frames: Vec<_> = frames
+            .iter()
+            .map(|&id| resolver.frame(id))
+            .map(|f| (f.dso_names(None)[1].to_string(), f.offset))
+            .collect();
         writeln!(out, "{:?}", (context.task.comm(), context.sample.period, frames)).unwrap();
     };
     let mut text = Vec::new();
@@ -126,7 +145,12 @@ fn in_order(stream: &mut Stream, options: &Options) -> Vec<String> {
 }
 
 /// The weight of the stacks that end at each path of a graph.
-fn paths(graph: &CallGraph<'_>, node: usize, above: &[(String, u64)], found: &mut BTreeMap<Vec<(String, u64)>, u64>) {
+fn paths(
+    graph: &CallGraph<'_>,
+    node: usize,
+    above: &[(String, u64)],
+    found: &mut BTreeMap<Vec<(String, u64)>, u64>,
+) {
     let GraphNode { levels, total, beyond, children } = &graph.nodes[node];
     let levels = levels.iter().map(|(_, function, _)| (function.dso.to_string(), function.offset));
     let path: Vec<_> = above.iter().cloned().chain(levels).collect();
@@ -179,30 +203,51 @@ proptest! {
 #[test]
 fn a_long_recording_without_rounds_is_released_as_it_is_read() {
     let chain = [0x5000; 120];
-    let times = (0..300u64).flat_map(|turn| (0..100).map(move |index| 1 + turn / 2 * 200 + index * 2 + turn % 2));
-    let records: Vec<_> = times.map(|time| stream::sample(&stream::attr(), (1, 1), time, time, &chain)).collect();
+    let times =
+        (0..300u64).flat_map(|turn| (0..100).map(move |index| 1 + turn / 2 * 200 + index * 2 + turn % 2));
+    let records: Vec<_> =
+        times.map(|time| stream::sample(&stream::attr(), (1, 1), time, time, &chain)).collect();
     let (read, mut read_at_first_output, mut periods) = (Arc::new(Mutex::new(0.0)), None, Vec::new());
     let reported = read.clone();
-    let options = Options { progress: Some(Arc::new(move |share| *reported.lock().unwrap() = share)), ..options(1) };
-    let format = |visit: &Visit<'_, '_>, _: &mut Resolver, out: &mut Vec<u8>| out.extend(visit.sample.unwrap().sample.period.to_be_bytes());
+    let options =
+        Options { progress: Some(Arc::new(move |share| *reported.lock().unwrap() = share)), ..options(1) };
+    let format = |visit: &Visit<'_, '_>, _: &mut Resolver, out: &mut Vec<u8>| {
+        out.extend(visit.sample.unwrap().sample.period.to_be_bytes())
+    };
     let sink = |bytes: &[u8]| {
         read_at_first_output.get_or_insert(*read.lock().unwrap());
         periods.write_all(bytes)
     };
-    ordered::run(&mut Stream::new(stream::attr(), &records, 100), &options, Samples::Amended, || format, sink).unwrap();
+    ordered::run(
+        &mut Stream::new(stream::attr(), &records, 100),
+        &options,
+        Samples::Amended,
+        || format,
+        sink,
+    )
+    .unwrap();
     assert!(periods == stream::words(1..=30_000));
     assert!(read_at_first_output.unwrap() < 0.5);
 }
 
 #[test]
 fn deferred_user_frames_join_the_samples_that_wait_for_them() {
-    let attr = ferf_abi::Attr { flags: AttrFlags::SAMPLE_ID_ALL | AttrFlags::DEFER_CALLCHAIN, ..stream::attr() };
-    let waiting = |tid, time, cookie| stream::sample(&attr, (tid, tid), time, time, &[context::KERNEL, 7, context::USER_DEFERRED, cookie]);
+    let attr =
+        ferf_abi::Attr { flags: AttrFlags::SAMPLE_ID_ALL | AttrFlags::DEFER_CALLCHAIN, ..stream::attr() };
+    let waiting = |tid, time, cookie| {
+        stream::sample(&attr, (tid, tid), time, time, &[context::KERNEL, 7, context::USER_DEFERRED, cookie])
+    };
     let user_frames = stream::words([0x10, 0x20]);
-    let deferred = Sideband::CallchainDeferred { cookie: 99, callchain: Words::new(&user_frames, ferf_abi::ByteOrder::Big) };
+    let deferred = Sideband::CallchainDeferred {
+        cookie: 99,
+        callchain: Words::new(&user_frames, ferf_abi::ByteOrder::Big),
+    };
     let records = [waiting(1, 1, 99), waiting(2, 2, 99), waiting(1, 3, 99), stream::sideband(deferred, 1, 4)];
     let line = |tid: i32, time: u64, frames: &[u64]| {
-        format!("{:?}", (format!(":{tid}"), time, frames.iter().map(|&offset| ("[unknown]", offset)).collect::<Vec<_>>()))
+        format!(
+            "{:?}",
+            (format!(":{tid}"), time, frames.iter().map(|&offset| ("[unknown]", offset)).collect::<Vec<_>>())
+        )
     };
     let expected = [line(1, 1, &[7, 0x10, 0x20]), line(1, 3, &[7, 0x10, 0x20]), line(2, 2, &[7])];
     assert_eq!(in_order(&mut Stream::new(attr.clone(), &records, 1), &options(2)), expected);

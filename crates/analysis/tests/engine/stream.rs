@@ -10,7 +10,11 @@ const ORDER: ByteOrder = ByteOrder::Big;
 pub fn attr() -> Attr {
     Attr {
         kind: EventType::SOFTWARE,
-        sample_type: SampleType::IP | SampleType::TID | SampleType::TIME | SampleType::PERIOD | SampleType::CALLCHAIN,
+        sample_type: SampleType::IP
+            | SampleType::TID
+            | SampleType::TIME
+            | SampleType::PERIOD
+            | SampleType::CALLCHAIN,
         flags: AttrFlags::SAMPLE_ID_ALL,
         ..Attr::default()
     }
@@ -24,7 +28,16 @@ pub fn sample(attr: &Attr, (pid, tid): (i32, i32), time: u64, period: u64, chain
     let (callchain, mut out) = (words(chain.iter().copied()), Vec::new());
     let ip = chain.iter().copied().find(|&word| word < context::MAX).unwrap_or(0);
     let misc = CpuMode::User as u16;
-    let sample = Sample { misc, ip, pid, tid, time, period, callchain: Words::new(&callchain, ORDER), ..Sample::default() };
+    let sample = Sample {
+        misc,
+        ip,
+        pid,
+        tid,
+        time,
+        period,
+        callchain: Words::new(&callchain, ORDER),
+        ..Sample::default()
+    };
     assert!(sample.write(attr, ORDER, &mut out));
     out
 }
@@ -37,7 +50,19 @@ pub fn sideband(record: Sideband<'_>, tid: i32, time: u64) -> Vec<u8> {
 
 pub fn mmap(pid: i32, time: u64, start: u64, len: u64, path: &str) -> Vec<u8> {
     let (mode, identity, path) = (CpuMode::User, FileIdentity::None, path.as_bytes());
-    let mmap = Mmap { mode, pid, tid: pid, start, len, pgoff: 0x1000, identity, prot: 5, flags: 0, is_code: true, path };
+    let mmap = Mmap {
+        mode,
+        pid,
+        tid: pid,
+        start,
+        len,
+        pgoff: 0x1000,
+        identity,
+        prot: 5,
+        flags: 0,
+        is_code: true,
+        path,
+    };
     sideband(Sideband::Mmap(mmap), pid, time)
 }
 
@@ -58,7 +83,11 @@ impl Stream {
     pub fn new(attr: Attr, records: &[Vec<u8>], records_per_chunk: usize) -> Self {
         let events = EventSet::new(vec![Event { attr, name: "made-up".into(), ids: vec![1], group: None }]);
         let description = Description { order: ORDER, events, ..Description::default() };
-        Self { description, chunks: Arc::new(records.chunks(records_per_chunk).map(<[_]>::concat).collect()), next: 0 }
+        Self {
+            description,
+            chunks: Arc::new(records.chunks(records_per_chunk).map(<[_]>::concat).collect()),
+            next: 0,
+        }
     }
 }
 

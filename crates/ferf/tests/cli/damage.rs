@@ -8,7 +8,14 @@ use ferf_testkit::{corpus, scratch, stdout};
 
 use crate::recording::{Recording, errors};
 
-const COMMANDS: [&str; 6] = ["script -F +srcline", "report", "report --json -s srcline,pid", "export --format svg", "report -D", "buildid-list"];
+const COMMANDS: [&str; 6] = [
+    "script -F +srcline",
+    "report",
+    "report --json -s srcline,pid",
+    "export --format svg",
+    "report -D",
+    "buildid-list",
+];
 
 /// Damages the file in several seeded ways. Each run has 2 GB of address space and 20 s of CPU time.
 fn survives_damage(recording: &Path, tries: u64) {
@@ -26,16 +33,33 @@ fn survives_damage(recording: &Path, tries: u64) {
         fs::write(dir.path().join("perf.data"), bytes).unwrap();
         let words = COMMANDS[seed as usize % COMMANDS.len()];
         let mut limited = Command::new("sh");
-        limited.arg("-c").arg(format!("ulimit -v 2000000 && ulimit -t 20 && exec \"$0\" {words} -i perf.data >/dev/null"));
-        let output = limited.arg(env!("CARGO_BIN_EXE_ferf")).env_remove("DEBUGINFOD_URLS").current_dir(dir.path()).output().unwrap();
+        limited
+            .arg("-c")
+            .arg(format!("ulimit -v 2000000 && ulimit -t 20 && exec \"$0\" {words} -i perf.data >/dev/null"));
+        let output = limited
+            .arg(env!("CARGO_BIN_EXE_ferf"))
+            .env_remove("DEBUGINFOD_URLS")
+            .current_dir(dir.path())
+            .output()
+            .unwrap();
         let is_clean = matches!(output.status.code(), Some(0 | 1)) && !errors(&output).contains("panicked");
-        assert!(is_clean, "{words} on {} with seed {seed}: {}\n{}", recording.display(), output.status, errors(&output));
+        assert!(
+            is_clean,
+            "{words} on {} with seed {seed}: {}\n{}",
+            recording.display(),
+            output.status,
+            errors(&output)
+        );
     }
 }
 
 #[test]
 fn damaged_fresh_recordings_cause_no_panic() {
-    for flags in ["-g -e cpu-clock", "--call-graph dwarf,512 -F 200 -e cpu-clock:u", "-z -e {cpu-clock:u,page-faults:u}:S"] {
+    for flags in [
+        "-g -e cpu-clock",
+        "--call-graph dwarf,512 -F 200 -e cpu-clock:u",
+        "-z -e {cpu-clock:u,page-faults:u}:S",
+    ] {
         let Some(recording) = Recording::of_calls(flags) else { return };
         survives_damage(&recording.path(), 30);
     }
@@ -58,7 +82,12 @@ fn a_cut_file_gives_what_is_left_with_the_offset_and_the_cause() {
     file.set_len(u64::from_str_radix(&offset[2..], 16).unwrap() + 12).unwrap();
     for command in ["script -F time,ip,sym", "report", "export --format folded"] {
         let output = recording.ferf(command).output().unwrap();
-        assert!(output.status.success() && errors(&output).contains(&format!("offset {offset}: the data ends inside a record")), "{}", errors(&output));
+        assert!(
+            output.status.success()
+                && errors(&output).contains(&format!("offset {offset}: the file is cut short")),
+            "{}",
+            errors(&output)
+        );
     }
     let left = stdout(&mut recording.ferf("script -F time,ip,sym"));
     assert!(left.lines().count() == 20 && left.lines().all(|line| whole.contains(line)), "{left}");

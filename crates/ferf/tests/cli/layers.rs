@@ -17,13 +17,28 @@ const MAY_USE: [(&str, &[&str]); 10] = [
 
 #[test]
 fn crates_use_only_those_below_them() {
-    let metadata = ferf_testkit::stdout(Command::new(env!("CARGO")).args(["metadata", "--no-deps", "--format-version=1"]));
+    let metadata = ferf_testkit::stdout(Command::new(env!("CARGO")).args([
+        "metadata",
+        "--no-deps",
+        "--format-version=1",
+    ]));
     let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
-    let short_name = |item: &serde_json::Value| Some(item["name"].as_str()?.strip_prefix("ferf-")?.to_owned());
+    let short_name =
+        |item: &serde_json::Value| Some(item["name"].as_str()?.strip_prefix("ferf-")?.to_owned());
     for package in metadata["packages"].as_array().unwrap() {
-        let Some(name) = short_name(package).filter(|name| !["testkit", "bench"].contains(&name.as_str())) else { continue };
-        let (_, allowed) = MAY_USE.iter().find(|(known, _)| *known == name).unwrap_or_else(|| panic!("{name} has no layer"));
-        for used in package["dependencies"].as_array().unwrap().iter().filter(|used| used["kind"] != "dev").filter_map(short_name) {
+        let Some(name) = short_name(package).filter(|name| !["testkit", "bench"].contains(&name.as_str()))
+        else {
+            continue;
+        };
+        let (_, allowed) =
+            MAY_USE.iter().find(|(known, _)| *known == name).unwrap_or_else(|| panic!("{name} has no layer"));
+        for used in package["dependencies"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|used| used["kind"] != "dev")
+            .filter_map(short_name)
+        {
             assert!(allowed.contains(&used.as_str()), "{name} uses {used}");
         }
     }

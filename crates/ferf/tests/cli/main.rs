@@ -1,8 +1,15 @@
 //! Tests of the `ferf` binary, beside both perfs.
 
 mod container;
+mod corpus;
+mod damage;
+mod export;
+mod layers;
 mod raw;
 mod record;
+mod recording;
+mod report;
+mod script;
 
 use std::process::Command;
 

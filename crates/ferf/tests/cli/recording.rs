@@ -18,7 +18,13 @@ impl Recording {
     /// calls.c, recorded by the newest perf. It finds no inlines at the low addresses of a PIE.
     pub fn of_calls(flags: &str) -> Option<Self> {
         let this = Self { dir: scratch(), perf: new_perf()? };
-        compile("gcc", this.dir.path(), "calls.c", CALLS, &["-O1", "-g", "-no-pie", "-fno-omit-frame-pointer"])?;
+        compile(
+            "gcc",
+            this.dir.path(),
+            "calls.c",
+            CALLS,
+            &["-O1", "-g", "-no-pie", "-fno-omit-frame-pointer"],
+        )?;
         stdout(&mut this.perf(&format!("record -q -N -o perf.data {flags} ./calls")));
         Some(this)
     }
@@ -29,7 +35,9 @@ impl Recording {
 
     pub fn perf(&self, words: &str) -> Command {
         let mut perf = Command::new(&self.perf);
-        perf.current_dir(self.dir.path()).args(words.split_whitespace()).env("PERF_BUILDID_DIR", self.dir.path().join("ids"));
+        perf.current_dir(self.dir.path())
+            .args(words.split_whitespace())
+            .env("PERF_BUILDID_DIR", self.dir.path().join("ids"));
         perf.env_remove("DEBUGINFOD_URLS");
         perf
     }
@@ -57,7 +65,11 @@ pub fn assert_refused(command: &mut Command, words: &[&str]) {
     assert!(words.iter().all(|word| message.contains(word)), "{command:?} said: {message}");
 }
 
-pub fn assert_same_lines<'a>(what: &str, ours: impl IntoIterator<Item = &'a str>, perfs: impl IntoIterator<Item = &'a str>) {
+pub fn assert_same_lines<'a>(
+    what: &str,
+    ours: impl IntoIterator<Item = &'a str>,
+    perfs: impl IntoIterator<Item = &'a str>,
+) {
     let (ours, perfs): (Vec<_>, Vec<_>) = (ours.into_iter().collect(), perfs.into_iter().collect());
     assert!(!perfs.is_empty(), "{what}: perf printed nothing");
     for line in 0..ours.len().max(perfs.len()) {

@@ -15,9 +15,14 @@ pub fn body(report: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn reports_are_printed_as_perf_prints_them() {
-    let Some(recording) = Recording::of_calls("--call-graph dwarf -F 999 -e cpu-clock:u --sample-cpu") else { return };
+    let Some(recording) = Recording::of_calls("--call-graph dwarf -F 999 -e cpu-clock:u --sample-cpu") else {
+        return;
+    };
     // Outside these times, single samples in the loader would tie, and perf breaks ties by where it allocated them.
-    let times: Vec<String> = stdout(&mut recording.ferf("script -F time --symbols light")).lines().map(|time| time.replace([' ', ':'], "")).collect();
+    let times: Vec<String> = stdout(&mut recording.ferf("script -F time --symbols light"))
+        .lines()
+        .map(|time| time.replace([' ', ':'], ""))
+        .collect();
     let in_main = format!("--time {},{}", times[0], times[times.len() - 1]);
     for flags in [
         "--no-inline --percent-limit 3",
@@ -44,10 +49,18 @@ fn reports_are_printed_as_perf_prints_them() {
 
 #[test]
 fn groups_are_printed_as_perf_prints_them() {
-    for (events, flags) in [("{cpu-clock:u,page-faults:u}", ""), ("cpu-clock:u,page-faults:u", "--group -n"), ("cpu-clock:u,page-faults:u", "")] {
+    for (events, flags) in [
+        ("{cpu-clock:u,page-faults:u}", ""),
+        ("cpu-clock:u,page-faults:u", "--group -n"),
+        ("cpu-clock:u,page-faults:u", ""),
+    ] {
         let Some(recording) = Recording::of_calls(&format!("-e {events}")) else { return };
         let words = format!("report --stdio -i perf.data -s comm,dso {flags}");
-        assert_same_lines(&words, body(&stdout(&mut recording.ferf(&words))), body(&stdout(&mut recording.perf(&words))));
+        assert_same_lines(
+            &words,
+            body(&stdout(&mut recording.ferf(&words))),
+            body(&stdout(&mut recording.perf(&words))),
+        );
     }
 }
 
@@ -66,13 +79,22 @@ fn samples_by_function(report: &str) -> HashMap<(&str, &str), u64> {
 fn functions_of_real_compilers_get_the_samples_that_perf_gives_them() {
     let (Some(perf), Some(_)) = (ferf_testkit::new_perf(), ferf_testkit::program("g++")) else { return };
     let recording = Recording { dir: scratch(), perf };
-    fs::write(recording.dir.path().join("a.cc"), "#include <regex>\nint main() { std::regex pattern(\"a\"); }").unwrap();
-    fs::write(recording.dir.path().join("b.rs"), "fn main() { println!(\"{:?}\", std::collections::BTreeSet::from([1])); }").unwrap();
+    fs::write(
+        recording.dir.path().join("a.cc"),
+        "#include <regex>\nint main() { std::regex pattern(\"a\"); }",
+    )
+    .unwrap();
+    fs::write(
+        recording.dir.path().join("b.rs"),
+        "fn main() { println!(\"{:?}\", std::collections::BTreeSet::from([1])); }",
+    )
+    .unwrap();
     stdout(recording.perf("record -q -N -o perf.data sh -c").arg("g++ a.cc && rustc -O b.rs"));
     let words = "report --stdio -i perf.data -n -t @ -s dso,sym";
     let (ours, perfs) = (stdout(&mut recording.ferf(words)), stdout(&mut recording.perf(words)));
     let (ours, perfs) = (samples_by_function(&ours), samples_by_function(&perfs));
-    let agreed: u64 = perfs.iter().map(|(function, samples)| ours.get(function).unwrap_or(&0).min(samples)).sum();
+    let agreed: u64 =
+        perfs.iter().map(|(function, samples)| ours.get(function).unwrap_or(&0).min(samples)).sum();
     let total: u64 = perfs.values().sum();
     assert_eq!(ours.values().sum::<u64>(), total);
     assert!(total > 1000 && agreed * 100 >= total * 99, "{agreed} of {total}");
@@ -82,7 +104,8 @@ fn functions_of_real_compilers_get_the_samples_that_perf_gives_them() {
 fn json_holds_the_rows_and_graphs_of_the_text() {
     let Some(recording) = Recording::of_calls("--call-graph dwarf -F 999 -e cpu-clock:u") else { return };
     let json: Value = serde_json::from_str(&stdout(&mut recording.ferf("report --json -s dso,sym"))).unwrap();
-    let (event, text) = (&json["events"][0], stdout(&mut recording.ferf("report -n -t @ -s dso,sym --no-children -g none")));
+    let (event, text) =
+        (&json["events"][0], stdout(&mut recording.ferf("report -n -t @ -s dso,sym --no-children -g none")));
     let rows = event["rows"].as_array().unwrap();
     let row = |name: &str| rows.iter().find(|row| row["symbol"]["name"] == name).unwrap();
     assert_eq!(rows.iter().map(|row| row["samples"].as_u64().unwrap()).sum::<u64>(), event["samples"]);
@@ -95,7 +118,14 @@ fn json_holds_the_rows_and_graphs_of_the_text() {
 #[test]
 fn a_rebuilt_binary_gives_no_names_and_the_report_says_why() {
     let Some(recording) = Recording::of_calls("-e cpu-clock:u") else { return };
-    compile("gcc", recording.dir.path(), "calls.c", crate::recording::CALLS, &["-O1", "-no-pie", "-Dheavy=renamed"]).unwrap();
+    compile(
+        "gcc",
+        recording.dir.path(),
+        "calls.c",
+        crate::recording::CALLS,
+        &["-O1", "-no-pie", "-Dheavy=renamed"],
+    )
+    .unwrap();
     let report = stdout(&mut recording.ferf("report"));
     assert!(!report.contains("renamed") && !report.contains("light"), "{report}");
     let note = report.lines().find(|line| line.contains("% in calls: ")).unwrap();

@@ -12,12 +12,18 @@ const OWN: &str = "--symbols heavy,light,recurse";
 
 fn compare(recording: &Recording, flags: &str) {
     let words = format!("script -i perf.data {flags}");
-    assert_same_lines(&words, stdout(&mut recording.ferf(&words)).lines(), stdout(&mut recording.perf(&words)).lines());
+    assert_same_lines(
+        &words,
+        stdout(&mut recording.ferf(&words)).lines(),
+        stdout(&mut recording.perf(&words)).lines(),
+    );
 }
 
 #[test]
 fn frame_pointer_samples_are_printed_as_perf_prints_them() {
-    let Some(recording) = Recording::of_calls("-g -e cpu-clock:u --sample-cpu --switch-events -d -I") else { return };
+    let Some(recording) = Recording::of_calls("-g -e cpu-clock:u --sample-cpu --switch-events -d -I") else {
+        return;
+    };
     for flags in [
         "--no-inline",
         "-G --ns",
@@ -44,7 +50,9 @@ fn stack_copies_are_unwound_as_perf_unwinds_them() {
 
 #[test]
 fn counter_readings_and_compressed_records_are_printed_as_perf_prints_them() {
-    let Some(recording) = Recording::of_calls("-z -c 500000 -e {cpu-clock:u,page-faults:u}:S") else { return };
+    let Some(recording) = Recording::of_calls("-z -c 500000 -e {cpu-clock:u,page-faults:u}:S") else {
+        return;
+    };
     compare(&recording, "");
 }
 
@@ -55,15 +63,21 @@ fn slices_of_time_share_no_sample_and_miss_none() {
     let (all, quarters) = (script(""), [1, 2, 3, 4].map(|quarter| script(&format!("--time 25%/{quarter}"))));
     assert!(quarters.iter().all(|quarter| !quarter.is_empty()));
     assert_eq!(quarters.concat(), all);
-    let time = |line: usize| all.lines().nth(line).unwrap().split_whitespace().nth(2).unwrap().trim_end_matches(':');
+    let time =
+        |line: usize| all.lines().nth(line).unwrap().split_whitespace().nth(2).unwrap().trim_end_matches(':');
     compare(&recording, &format!("--time {},{}", time(5), time(20)));
 }
 
 #[test]
 fn the_output_is_the_same_for_any_number_of_threads() {
-    let Some(recording) = Recording::of_calls("--call-graph dwarf,1024 -F 20000 -e cpu-clock") else { return };
-    for command in ["script", "report", "report --json -s srcline,pid", "export --format folded", "export --format svg"] {
-        let output = |threads: u32| stdout(&mut recording.ferf(&format!("{command} --num-threads {threads}")));
+    let Some(recording) = Recording::of_calls("--call-graph dwarf,1024 -F 20000 -e cpu-clock") else {
+        return;
+    };
+    for command in
+        ["script", "report", "report --json -s srcline,pid", "export --format folded", "export --format svg"]
+    {
+        let output =
+            |threads: u32| stdout(&mut recording.ferf(&format!("{command} --num-threads {threads}")));
         let alone = output(1);
         assert!([2, 7].into_iter().all(|threads| output(threads) == alone), "{command}");
     }
@@ -71,8 +85,9 @@ fn the_output_is_the_same_for_any_number_of_threads() {
 
 #[test]
 fn a_closed_pipe_is_a_quiet_success() {
-    let Some(recording) = Recording::of_calls("-g -F 20000 -e cpu-clock:u") else { return };
-    for command in ["script", "report -D", "report", "export --format svg", "evlist", "report --header-only"] {
+    let Some(recording) = Recording::of_calls("-g -e cpu-clock:u") else { return };
+    for command in ["script", "report -D", "report", "export --format svg", "evlist", "report --header-only"]
+    {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut child = recording.ferf(command).stdout(writer).stderr(Stdio::piped()).spawn().unwrap();
@@ -88,7 +103,8 @@ fn a_closed_pipe_is_a_quiet_success() {
 #[test]
 fn what_cannot_be_printed_is_refused_by_name() {
     let Some(recording) = Recording::of_calls("-e cpu-clock:u") else { return };
-    let lacks_address = "Samples for 'cpu-clock:u' event do not have ADDR attribute set. Cannot print 'addr' field.";
+    let lacks_address =
+        "Samples for 'cpu-clock:u' event do not have ADDR attribute set. Cannot print 'addr' field.";
     for (flags, words) in [
         ("-F pid,event,addr,ip", lacks_address),
         ("-F +disasm", "'disasm'"),
