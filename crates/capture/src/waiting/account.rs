@@ -130,3 +130,55 @@ impl Account {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn close(mut account: Account, time: u64) -> Vec<(&'static str, Chain, u64)> {
+        account.settle(time, 0, 0);
+        let mut sums: Vec<_> = account
+            .sums
+            .into_iter()
+            .map(|((state, chain), sum)| (state.name(), chain, sum.nanoseconds))
+            .collect();
+        sums.sort();
+        sums
+    }
+
+    #[test]
+    fn a_look_counts_only_if_the_thread_stayed_blocked() {
+        let mut account = Account::new(1, Running, 0);
+        account.switch_out(false, 0);
+        account.switch_in(10);
+        account.switch_out(false, 11);
+        account.found_blocked(9, vec![1]);
+        account.switch_in(20);
+        account.found_blocked(19, vec![2]);
+        account.switch_out(false, 20);
+        account.found_blocked(25, vec![3]);
+        assert_eq!(
+            close(account, 50),
+            [("[blocked]", vec![], 19), ("[blocked]", vec![3], 30), ("[unsampled]", vec![], 1)]
+        );
+    }
+
+    #[test]
+    fn a_stack_does_not_outlast_a_loss() {
+        let mut account = Account::new(1, Running, 0);
+        account.leaving = vec![1];
+        account.switch_out(false, 0);
+        account.doubt(10, 15);
+        account.found_blocked(20, vec![2]);
+        let expected =
+            [("[blocked]", vec![1], 10), ("[blocked]", vec![2], 35), ("[unknown state]", vec![], 5)];
+        assert_eq!(close(account, 50), expected);
+    }
+
+    #[test]
+    fn a_sample_does_not_take_the_time_of_missing_ones() {
+        let mut account = Account::new(1, Running, 0);
+        assert_eq!([account.sample(10, 12), account.sample(10, 112)], [12, 10]);
+        assert_eq!(close(account, 112), [("[unsampled]", vec![], 90)]);
+    }
+}

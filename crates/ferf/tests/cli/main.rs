@@ -10,6 +10,7 @@ mod record;
 mod recording;
 mod report;
 mod script;
+mod wall;
 
 use std::process::Command;
 
