@@ -278,10 +278,13 @@ fn constant_switching_is_all_counted_in_few_samples() {
 #[test]
 fn a_thread_that_execs_ends_under_its_old_id() {
     as_each_user(|bench| {
-        bench.record("--wall ./scenes exec");
+        let (_, outer) = bench.record("--wall ./scenes exec");
         let mut times = bench.own_thread_times();
         times.sort_unstable();
-        assert!(times.len() == 2 && times[1] - times[0] >= 499 * MILLISECOND, "{times:?}");
+        assert!(
+            times.len() == 2 && times[1] >= 500 * MILLISECOND && times[0] + 500 * MILLISECOND < outer,
+            "{times:?}"
+        );
     });
 }
 
