@@ -15,12 +15,14 @@ mod remote;
 mod rings;
 mod running;
 mod session;
+mod survivors;
 mod target;
 pub mod waiting;
 
 pub use build_ids::{BuildIds, Mapped, MappingWatcher};
 pub use remote::{CUT, Cuts, Remote};
 pub use session::{Options, Session, Totals};
+pub use survivors::Survivors;
 pub use target::Target;
 
 /// Why a session cannot start, and what would help.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ferf_abi::sideband::Task;
 use ferf_abi::{ByteOrder, Records, Sideband};
 use ferf_host::Host;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 /// Threads that each make their successor would otherwise be attached again and again. To be missed after
 /// this many attachments, a line of threads must have forked during every one.
@@ -28,21 +28,24 @@ pub(crate) struct Lineage {
     unsettled: HashMap<i32, Option<u64>>,
     /// What the child of such a fork starts with.
     doubts: HashMap<i32, u8>,
+    /// Threads that exited before they had all their events. A leader is still listed after that.
+    gone: HashSet<i32>,
     deadline: Option<Instant>,
 }
 
 impl Lineage {
     /// Whether the thread may lack events.
     pub fn is_in_doubt(&self, tid: i32) -> bool {
-        self.tries.get(&tid).is_none_or(|&tries| tries < MOST_TRIES)
+        !self.gone.contains(&tid) && self.tries.get(&tid).is_none_or(|&tries| tries < MOST_TRIES)
     }
 
     /// Notes that the thread has all its events, or else has exited. Its forks up to now must have been noted.
     pub fn note_attached(&mut self, tid: i32, is_alive: bool) {
-        let earlier = self.tries.insert(tid, MOST_TRIES).unwrap_or(0);
         if !is_alive {
+            self.gone.insert(tid);
             return;
         }
+        let earlier = self.tries.insert(tid, MOST_TRIES).unwrap_or(0);
         self.doubts.insert(tid, earlier + 1);
         self.unsettled.insert(tid, None);
     }

@@ -15,7 +15,7 @@ use crate::target::cpu_subject;
 use crate::{Error, Options, Remote, Target, duplicates, limits};
 
 /// A process whose threads keep escaping is given up on after this many looks that found some.
-const MOST_SCANS: usize = 64;
+const MOST_SCANS: usize = 1000;
 const SCAN_PAUSE: Duration = Duration::from_millis(2);
 /// Descriptors that events must leave for /proc, binaries and the output.
 const SPARE_DESCRIPTORS: u64 = 16;
@@ -29,6 +29,8 @@ pub(crate) struct Opened {
     pub early: Vec<u8>,
     /// Whether some threads may have inherited events besides their own.
     pub may_repeat: bool,
+    /// Whether some threads may have none.
+    has_gaps: bool,
     /// By group; then for each thread and CPU, the leader and its members.
     handles: Vec<Vec<Instance>>,
     ring_owners: Vec<Handle>,
@@ -98,6 +100,12 @@ impl Opened {
                 Err(Failure::Final(error)) => return Err(error),
             }
         };
+        if opened.has_gaps {
+            let remedy = "run the program under ferf, or use -a";
+            notices.push(format!(
+                "some threads exit faster than they can be attached, and are missed; {remedy}"
+            ));
+        }
         if pages < wanted && options.ring_bytes.is_some() {
             notices.push(limits::smaller_rings(&**host, pages * page, wanted * page));
         }
@@ -218,6 +226,7 @@ impl Attempt<'_> {
             rings: Rings::new(pages),
             early: Vec::new(),
             may_repeat: false,
+            has_gaps: false,
             handles,
             ring_owners: Vec::new(),
         };
@@ -282,7 +291,8 @@ impl Attempt<'_> {
             let threads = self.target.threads(host);
             opened.read_forks(&mut lineage);
             let mut has_news = false;
-            for tid in threads {
+            // The newest are the likeliest to be gone soon.
+            for tid in threads.into_iter().rev() {
                 if lineage.is_in_doubt(tid) {
                     has_news = true;
                     opened.may_repeat |= scans > 0;
@@ -297,6 +307,7 @@ impl Attempt<'_> {
                 thread::sleep(SCAN_PAUSE);
             }
         }
+        opened.has_gaps = scans == MOST_SCANS;
         Ok(())
     }
 

@@ -262,7 +262,7 @@ fn snapshot(
         Snapshot { host, first_attr, has_data_mappings, build_ids: options.build_ids, out: Vec::new() };
     let samples_kernel = events.iter().any(|event| !event.attr.flags.contains(AttrFlags::EXCLUDE_KERNEL));
     if samples_kernel && !snapshot.kernel() {
-        let remedy = "run 'sudo sysctl kernel.kptr_restrict=0', or run ferf as root";
+        let remedy = ferf_events::Privilege::of(host).address_remedy(host);
         notices.push(format!("the kernel hides its addresses, so its samples will have no names; {remedy}"));
     }
     snapshot.tasks(target);

@@ -261,12 +261,12 @@ fn threads_that_come_and_go_are_each_followed_once() {
     let setup = Setup::new("0");
     setup.add_threads([7, 8, 9]);
     setup.fake.exit(8);
-    // Thread 7 is attached when it makes 10 and 12, though it may have begun 10 before. Nothing saw 11 start.
+    // Thread 9 is attached when it makes 10 and 12, though it may have begun 10 before. Nothing saw 11 start.
     setup.fake.after_opening(|fake, event| {
-        if event.subject == Subject::Thread(9) {
-            let parent = fake.events().into_iter().find(|event| event.subject == Subject::Thread(7)).unwrap();
+        if event.subject == Subject::Thread(7) {
+            let parent = fake.events().into_iter().find(|event| event.subject == Subject::Thread(9)).unwrap();
             for tid in [10, 12] {
-                let fork = Task { pid: 7, ppid: 7, tid, ptid: 7, time: tid as u64, is_exec: false };
+                let fork = Task { pid: 7, ppid: 7, tid, ptid: 9, time: tid as u64, is_exec: false };
                 assert!(fake.emit(parent.descriptor, &record_of(&parent, Sideband::Fork(fork))));
             }
             (10..=12).for_each(|tid| _ = fake.file(&format!("/proc/7/task/{tid}/comm"), "late"));
@@ -274,11 +274,11 @@ fn threads_that_come_and_go_are_each_followed_once() {
     });
     let mut session = setup.open(&["cpu-clock"], &Target::Processes(vec![7])).unwrap();
     let attached = setup.fake.events().into_iter().filter(|event| has(event, AttrFlags::TASK));
-    assert_eq!(attached.map(|event| event.subject).collect::<Vec<_>>(), [7, 9, 10, 11].map(Subject::Thread));
+    assert_eq!(attached.map(|event| event.subject).collect::<Vec<_>>(), [9, 7, 11, 10].map(Subject::Thread));
 
     // Thread 10 did inherit, and so reports through its parent's event as well as its own.
     for event in setup.fake.events() {
-        if let Subject::Thread(owner @ (7 | 10)) = event.subject {
+        if let Subject::Thread(owner @ (9 | 10)) = event.subject {
             for tid in [owner, 10, 10] {
                 let mut record = Vec::new();
                 let sample = ferf_abi::Sample { pid: 7, tid, id: event.id, ..Default::default() };

@@ -60,6 +60,18 @@ impl Privilege {
         }
     }
 
+    /// How to be shown the kernel's addresses, as the end of a sentence.
+    pub fn address_remedy(&self, host: &dyn Host) -> &'static str {
+        match setting(host, "kptr_restrict") {
+            Some(2..) if self.has("CAP_SYSLOG") => "run 'sudo sysctl kernel.kptr_restrict=1'",
+            Some(2..) => "run 'sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1'",
+            _ => {
+                "run 'sudo sysctl kernel.kptr_restrict=0 kernel.perf_event_paranoid=1', or run ferf as root or \
+                 with CAP_SYSLOG"
+            }
+        }
+    }
+
     /// Says that `what` needs a lower paranoid level, and how to get it.
     pub(crate) fn needs(&self, what: &str, level: i64) -> String {
         format!(

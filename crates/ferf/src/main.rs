@@ -1,6 +1,7 @@
 //! The `ferf` command: flags to options, wiring, messages and exit codes.
 
 mod commands;
+mod control;
 mod input;
 mod output;
 mod progress;

@@ -51,6 +51,8 @@ pub struct Ledger {
     has_refused_looks: bool,
     /// When the sums are next written, once the recording has begun.
     next_writing: Option<u64>,
+    /// The time of a [`crate::CUT`] that is yet to be passed on.
+    cut: Option<u64>,
 }
 
 impl Ledger {
@@ -76,6 +78,7 @@ impl Ledger {
             exited: HashMap::default(),
             has_refused_looks: false,
             next_writing: None,
+            cut: None,
         }
     }
 
@@ -105,6 +108,7 @@ impl Ledger {
             let time = self.live.time(&record);
             if record.kind == RecordType::FINISHED_ROUND {
                 let certain = std::mem::replace(&mut self.newest_at_last_round, self.newest);
+                self.cut = self.cut.or((record.misc == crate::CUT).then_some(self.newest));
                 self.release(certain);
             } else if time == 0 {
                 self.output.records.extend_from_slice(record.bytes);
@@ -159,7 +163,8 @@ impl Ledger {
         }
         self.exited.retain(|_, exit| time.saturating_sub(*exit) < AFTERLIFE);
         self.next_writing = Some(time + INTERVAL);
-        let _ = Record::write(&mut self.output.records, ORDER, RecordType::FINISHED_ROUND, 0, |_| {});
+        let misc = self.cut.take_if(|cut| *cut <= time).map_or(0, |_| crate::CUT);
+        let _ = Record::write(&mut self.output.records, ORDER, RecordType::FINISHED_ROUND, misc, |_| {});
     }
 
     /// The account of a thread that has just shown itself. The idle task has none.

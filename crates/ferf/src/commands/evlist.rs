@@ -3,6 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
+use ferf_abi::Source;
 use ferf_views::raw::{EventDetail, write_events};
 
 use crate::input::InputArgs;
@@ -32,6 +33,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Args { freq: true, .. } => EventDetail::Rate,
         _ => EventDetail::None,
     };
-    write_events(&mut io::stdout().lock(), &args.input.open()?, detail, args.trace_fields)?;
+    let reader = args.input.open()?;
+    let (events, features) = (&reader.description().events, &reader.header().features);
+    write_events(&mut io::stdout().lock(), events, features, detail, args.trace_fields)?;
     Ok(ExitCode::SUCCESS)
 }

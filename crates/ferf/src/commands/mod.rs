@@ -2,6 +2,7 @@
 
 mod buildid_list;
 mod container;
+mod doctor;
 mod evlist;
 mod export;
 mod profile;
@@ -16,6 +17,7 @@ pub enum Command {
     /// Record a command, then list its hottest functions and draw a flame graph
     Profile(Box<profile::Args>),
     /// Sample a command, running tasks or whole CPUs into a perf.data
+    #[command(after_help = record::EXAMPLES)]
     Record(Box<record::Args>),
     /// Show where a recording's samples fell
     Report(Box<report::Args>),
@@ -27,6 +29,8 @@ pub enum Command {
     Evlist(evlist::Args),
     /// List the build ids in a recording
     BuildidList(buildid_list::Args),
+    /// Show what this machine lets you measure, and how to lift each limit
+    Doctor,
 }
 
 impl Command {
@@ -39,6 +43,7 @@ impl Command {
             Self::Export(args) => export::run(&args),
             Self::Evlist(args) => evlist::run(args),
             Self::BuildidList(args) => buildid_list::run(args),
+            Self::Doctor => doctor::run(),
         }
     }
 }

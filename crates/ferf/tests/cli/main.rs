@@ -1,6 +1,7 @@
 //! Tests of the `ferf` binary, beside both perfs.
 
 mod container;
+mod control;
 mod corpus;
 mod damage;
 mod export;
@@ -8,6 +9,7 @@ mod layers;
 mod raw;
 mod record;
 mod recording;
+mod refusals;
 mod report;
 mod script;
 mod wall;

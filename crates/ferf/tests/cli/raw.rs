@@ -290,7 +290,8 @@ fn no_view_panics_whichever_word_is_overwritten() {
         fs::write(&path, bytes).unwrap();
         let (Ok(mut reader), mut text) = (Reader::open(&path), Vec::new()) else { continue };
         raw::write_header(&mut text, &reader, true).unwrap();
-        raw::write_events(&mut text, &reader, raw::EventDetail::Attr, true).unwrap();
+        let (events, features) = (&ferf_abi::Source::description(&reader).events, &reader.header().features);
+        raw::write_events(&mut text, events, features, raw::EventDetail::Attr, true).unwrap();
         raw::write_dump(&mut text, &mut reader, "perf.data", true).unwrap();
         assert!(str::from_utf8(&text).unwrap().chars().all(|c| !c.is_control() || matches!(c, '\n' | '\t')));
         dumped += 1;

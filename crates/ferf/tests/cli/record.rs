@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::ferf;
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// Two threads that spin, each for the milliseconds of CPU time in the argument. It prints the second's id.
 const SPIN: &str = r#"
@@ -49,13 +49,13 @@ int main(int count, char **words) {
 "#;
 
 /// A folder with the program `spin`, in which recordings are made and read.
-struct Bench {
-    folder: TempDir,
-    perfs: [PathBuf; 2],
+pub struct Bench {
+    pub folder: TempDir,
+    pub perfs: [PathBuf; 2],
 }
 
 /// A program that is killed when the test ends.
-struct Running(Child);
+pub struct Running(pub Child);
 
 impl Drop for Running {
     fn drop(&mut self) {
@@ -66,27 +66,27 @@ impl Drop for Running {
 
 impl Running {
     /// Starts a command that runs `spin`, and returns once the second thread has told its id.
-    fn start(command: &mut Command) -> (Self, String) {
+    pub fn start(command: &mut Command) -> (Self, String) {
         let mut running = Self(command.stdout(Stdio::piped()).spawn().unwrap());
         let tid = BufReader::new(running.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         (running, tid)
     }
 }
 
-fn is_root() -> bool {
+pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-fn paranoid() -> i64 {
+pub fn paranoid() -> i64 {
     machine::setting(&Linux::from_environment(), "perf_event_paranoid").unwrap_or(i64::MAX)
 }
 
-fn errors(output: &Output) -> String {
+pub fn errors(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
 impl Bench {
-    fn new() -> Option<Self> {
+    pub fn new() -> Option<Self> {
         if !is_root() && paranoid() > 2 {
             skip("this user may not use perf events");
             return None;
@@ -96,7 +96,7 @@ impl Bench {
         Some(Self { folder, perfs: [old_perf()?, new_perf()?] })
     }
 
-    fn as_root() -> Option<Self> {
+    pub fn as_root() -> Option<Self> {
         if !is_root() {
             skip("it needs root");
             return None;
@@ -104,11 +104,11 @@ impl Bench {
         Self::new()
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn here(&self, mut command: Command, words: &str) -> Command {
+    pub fn here(&self, mut command: Command, words: &str) -> Command {
         command
             .current_dir(self.folder.path())
             .env("HOME", self.folder.path())
@@ -116,7 +116,7 @@ impl Bench {
         command
     }
 
-    fn command(&self, words: &str) -> Command {
+    pub fn command(&self, words: &str) -> Command {
         self.here(ferf(), &format!("record {words}"))
     }
 
@@ -127,17 +127,17 @@ impl Bench {
         errors(&output).rsplit_once('(').unwrap().1.split(' ').next().unwrap().parse().unwrap()
     }
 
-    fn perf(&self, perf: &Path, words: &str) -> String {
+    pub fn perf(&self, perf: &Path, words: &str) -> String {
         stdout(&mut self.here(Command::new(perf), words))
     }
 
     /// What each perf's `script` prints.
-    fn scripts(&self, flags: &str) -> [String; 2] {
+    pub fn scripts(&self, flags: &str) -> [String; 2] {
         self.perfs.each_ref().map(|perf| self.perf(perf, &format!("script -f -i perf.data {flags}")))
     }
 
     /// Which of the two threads' functions both perfs find samples in.
-    fn leaves(&self) -> [bool; 2] {
+    pub fn leaves(&self) -> [bool; 2] {
         let [old, new] = self
             .scripts("-G -F ip,sym")
             .map(|text| ["first_leaf", "second_leaf"].map(|leaf| text.contains(leaf)));
@@ -145,7 +145,15 @@ impl Bench {
         new
     }
 
-    fn spinning(&self) -> (Running, String) {
+    /// Opens the folder to other users, with a copy of ferf, since the build folder may be closed to them.
+    pub fn ferf_for_all(&self) -> PathBuf {
+        // A copy by another process leaves no writer open here.
+        stdout(Command::new("cp").arg(ferf().get_program()).arg(self.path("ferf")));
+        fs::set_permissions(self.folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        self.path("ferf")
+    }
+
+    pub fn spinning(&self) -> (Running, String) {
         Running::start(&mut self.here(Command::new(self.path("spin")), "60000"))
     }
 }
@@ -294,7 +302,7 @@ fn an_earlier_recording_survives() {
         ("-g -m 1 touch ran", "-m"),
         ("-F 0 touch ran", "above 0"),
         ("-z23 touch ran", "at most 22"),
-        ("-D -1 touch ran", "not supported"),
+        ("-D 1-2 touch ran", "not supported"),
         ("--call-graph dwarf,70000 touch ran", "65528"),
     ] {
         let output = bench.command(words).output().unwrap();
@@ -402,9 +410,7 @@ fn an_ordinary_user_is_profiled_in_user_space() {
     if paranoid() != 2 {
         return skip("kernel.perf_event_paranoid is not 2");
     }
-    // The build folder may be closed to others. A copy by another process leaves no writer open here.
-    stdout(Command::new("cp").arg(ferf().get_program()).arg(bench.path("ferf")));
-    fs::set_permissions(bench.folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+    bench.ferf_for_all();
     let as_nobody = |words: &str| {
         bench.here(Command::new(bench.path("ferf")), words).uid(NOBODY).gid(NOBODY).output().unwrap()
     };

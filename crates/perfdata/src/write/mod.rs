@@ -95,6 +95,11 @@ impl Writer {
         self.main.write(records)
     }
 
+    /// The size of the main file so far.
+    pub fn size(&self) -> u64 {
+        self.start_size + self.main.written
+    }
+
     /// Adds the next `data.N` file to a directory, for another thread to fill.
     pub fn add_file(&mut self) -> io::Result<DataFile> {
         let (directory, count) = self.directory.as_mut().ok_or(io::ErrorKind::NotADirectory)?;
@@ -120,7 +125,7 @@ impl Writer {
     pub fn finish(mut self) -> io::Result<u64> {
         let Some(mut header) = self.header.filter(|_| !self.main.has_failed) else {
             self.main.write(&head::piped_build_ids(&self.features, self.order))?;
-            return Ok(self.start_size + self.main.written);
+            return Ok(self.size());
         };
         if let Some(compression) = &mut self.features.compression {
             compression.ratio = (self.main.received as f64 / self.main.written.max(1) as f64).round() as u32;

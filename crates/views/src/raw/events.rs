@@ -2,8 +2,8 @@
 
 use std::io;
 
-use ferf_abi::{AttrFlags, Event, EventType, Source, printable};
-use ferf_perfdata::Reader;
+use ferf_abi::{AttrFlags, Event, EventType, printable};
+use ferf_perfdata::Features;
 
 use super::attr::Names;
 use super::notation::join;
@@ -24,11 +24,12 @@ pub enum EventDetail {
 /// Writes a line for each event; with `trace_fields`, a tracepoint's ends with the names of its fields.
 pub fn write_events(
     out: &mut dyn io::Write,
-    reader: &Reader,
+    events: &[Event],
+    features: &Features,
     detail: EventDetail,
     trace_fields: bool,
 ) -> io::Result<()> {
-    let (events, names) = (&reader.description().events, Names::new(&reader.header().features));
+    let names = Names::new(features);
     if detail == EventDetail::Group {
         groups(events).try_for_each(|group| writeln!(out, "{}", group_name(group)))?;
     }

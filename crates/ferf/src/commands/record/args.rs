@@ -58,10 +58,12 @@ pub struct Args {
     #[arg(short, long, conflicts_with = "freq", help_heading = "Sampling")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     count: Option<u64>,
-    /// Wait this many milliseconds before sampling
+    /// Wait this many milliseconds before sampling; -1 waits for --control
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true, help_heading = "Sampling")]
     #[arg(value_parser = values::delay)]
     delay: Option<Duration>,
+    #[command(flatten)]
+    pub control: crate::control::ControlArgs,
     /// Sample only user code
     #[arg(long, conflicts_with = "all_kernel", help_heading = "Sampling")]
     all_user: bool,
@@ -127,6 +129,8 @@ pub struct Args {
     #[arg(long, value_name = "cpu", num_args = 0..=1, require_equals = true, default_missing_value = "cpu")]
     #[arg(value_parser = ["cpu"], hide_possible_values = true, help_heading = "Output")]
     pub threads: Option<String>,
+    #[command(flatten)]
+    pub retention: super::retention::Retention,
     /// The size of each ring: pages, or a size such as 16M
     #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "Output")]
     mmap_pages: Option<RingSize>,
@@ -159,11 +163,16 @@ impl Args {
     pub fn check(&self, events: usize) -> anyhow::Result<()> {
         self.wall.refuse(&[
             ("--keep-stacks", self.keep_stacks),
+            ("--control", self.control.is_wanted()),
             ("-C", self.cpu.is_some()),
             ("-G", !self.cgroup.is_empty()),
         ])?;
         let is_lbr = matches!(self.call_graph, Some(CallGraphMode::Lbr));
         let copies_stacks = matches!(self.call_graph, None | Some(CallGraphMode::Dwarf(_)));
+        anyhow::ensure!(
+            self.delay != Some(Duration::MAX) || self.control.is_wanted(),
+            "-D -1 waits for an enable command, so it needs --control"
+        );
         anyhow::ensure!(copies_stacks || !self.keep_stacks, "--keep-stacks needs -g or --call-graph dwarf");
         anyhow::ensure!(
             !is_lbr || self.branches().is_empty(),
@@ -215,7 +224,9 @@ impl Args {
             sideband: only_if(self.keep_stacks, AttrFlags::MMAP_DATA)
                 | only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
                 | only_if(!self.no_buildid, AttrFlags::BUILD_ID),
-            has_separate_sideband: watches_cpus || self.delay.is_some_and(|delay| !delay.is_zero()),
+            has_separate_sideband: watches_cpus
+                || self.control.is_wanted()
+                || self.delay.is_some_and(|delay| !delay.is_zero()),
         })
     }
 
@@ -242,7 +253,7 @@ impl Args {
             ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
             queue_bytes: None,
             waiting: self.wall.session_option(self.clockid, arch()),
-            cuts: Default::default(),
+            cuts: self.retention.cuts(),
             elf_machine: arch()
                 .and_then(|arch| (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))),
             delay: self.delay.unwrap_or_default(),

@@ -5,6 +5,8 @@ mod build_ids;
 mod features;
 mod keeper;
 mod output;
+mod retention;
+mod series;
 mod values;
 mod wall;
 
@@ -17,7 +19,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 pub use args::Args;
-use ferf_abi::{ByteOrder, Chunk, Source, printable};
+use ferf_abi::{ByteOrder, Chunk, EventSet, Source, printable};
 use ferf_analysis::unwinding;
 use ferf_capture::waiting::Ledger;
 use ferf_capture::{Session, Target, Totals};
@@ -26,6 +28,14 @@ use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
 use keeper::Keeper;
 use output::Recording;
+use series::Series;
+
+use crate::control::Controlled;
+
+pub const EXAMPLES: &str = "Examples:
+  ferf record -g ./server --port 80                    a command, with call stacks
+  ferf record -g -p 1234 sleep 10                      a running process, for ten seconds
+  ferf record -g -p 1234 --overwrite --switch-output   its last seconds, at each 'kill -USR2' to ferf";
 
 /// A finished recording.
 pub struct Recorded {
@@ -78,21 +88,29 @@ fn say(args: &Args, line: &str) {
 
 /// Records until the command or the attached tasks end, or a signal comes. Prints only warnings.
 pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
+    let channel = args.control.open()?;
     let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
     let path = args.output.as_deref().unwrap_or(default_output);
     let plan = plan(&*host, args)?;
     let output = output::choose(path, args.threads.is_some())?;
+    args.retention.check(output)?;
 
     let stop = Stop::new()?;
     let mut workload = prepare_command(args, output, &stop)?;
     stop.catch_signals()?;
     let target = args.other_target().or(workload.as_ref().map(|workload| Target::Command(workload.pid())));
     let target = target.context("there is nothing to record; give a command")?;
-    let mut session =
-        Session::open(host.clone(), plan, &target, &args.session_options(&*host), stop.clone())?;
+    let options = args.session_options(&*host);
+    ferf_host::note_user_signal(options.cuts.is_requested.clone())?;
+    let mut session = Session::open(host.clone(), plan, &target, &options, stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
     let mut keeper = Keeper::new(args, &mut session)?;
     let features = features::describe(&*host, args.wall.clock(args.clockid));
+    let control = channel.and_then(|channel| {
+        let (events, features) = (session.description().events.to_vec(), features.clone());
+        let (remote, cuts, stop) = (session.remote()?, options.cuts.clone(), stop.clone());
+        Some((Controlled { remote, events, features, cuts, stop, is_quiet: args.quiet }, channel))
+    });
 
     // The output is made only once the command runs, so that a mistyped one costs no earlier recording.
     session.start()?;
@@ -106,30 +124,35 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let mut ledger = args.wall.ledger(&events, &target, args.switch_events);
     let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
     keeper.expect(&events);
-    let writer = Writer::create(output, ByteOrder::NATIVE, &events, features, args.compression());
-    let files = if args.threads.is_some() { machine::online_cpus(&*host).len() } else { 0 };
-    let mut recording =
-        Recording::new(writer.with_context(cannot_write)?, files).with_context(cannot_write)?;
+    let cpus = machine::online_cpus(&*host).len();
+    let create = || {
+        let writer = Writer::create(output, ByteOrder::NATIVE, &events, features.clone(), args.compression());
+        Recording::new(writer.map_err(io::Error::other)?, if args.threads.is_some() { cpus } else { 0 })
+    };
+    let (events, window) = (EventSet::new(events.clone()), args.retention.window(options.ring_bytes, cpus));
+    let setup = series::Setup { args, path, events, window, create: &create, stop: stop.clone() };
+    let mut recording = Series::create(setup).with_context(cannot_write)?;
+    let listener = control.map(|(controlled, channel)| controlled.listen(channel)).transpose()?;
     let copied = copy(&mut session, &mut recording, &mut keeper, ledger.as_mut(), unwinds, &stop);
     let mut totals = session.totals();
     if let Some(ledger) = &ledger {
         (totals.samples, totals.sample_times) = ledger.samples();
         wall::shortfall(ledger).iter().for_each(|line| say(args, line));
     }
-    let finished = recording.finish(totals.sample_times);
-    let (whole_stacks, main_size) =
-        (copied.with_context(cannot_write)?, finished.with_context(cannot_write)?);
+    let finished = recording.finish();
+    let (whole_stacks, written) = (copied.with_context(cannot_write)?, finished.with_context(cannot_write)?);
 
+    drop(listener);
     stop.release_signals();
     let status = workload.map(Workload::finish).transpose()?.flatten();
     keeper.finish().inspect(|warning| say(args, &format!("ferf: {warning}")));
     warn_of_losses(args, &totals);
     Ok(Recorded {
-        path: path.into(),
+        path: written.path,
         status: stop.signal().map(ExitStatus::from_raw).or(status).unwrap_or_default(),
-        samples: totals.samples,
+        samples: written.samples,
         whole_stacks,
-        bytes: if files > 0 { folder_size(path) } else { main_size },
+        bytes: written.bytes,
     })
 }
 
@@ -184,7 +207,7 @@ fn exec_error(args: &Args, error: &io::Error) -> anyhow::Error {
 /// Moves the session's records to the recording. Returns the share of whole stacks, if it unwinds.
 fn copy(
     session: &mut Session,
-    recording: &mut Recording,
+    recording: &mut Series<'_>,
     keeper: &mut Keeper,
     mut ledger: Option<&mut Ledger>,
     unwinds: bool,
@@ -213,9 +236,4 @@ fn copy(
     let unwound = Some(summary.unwound_stacks()).filter(|&stacks| stacks > 0);
     let share = unwound.map(|stacks| summary.whole_stacks as f64 / stacks as f64);
     summary.damage.map_or(Ok(share), |damage| Err(damage.into()))
-}
-
-fn folder_size(path: &Path) -> u64 {
-    let entries = path.read_dir().into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
 }

@@ -88,11 +88,22 @@ impl Recording {
         Ok(())
     }
 
-    /// Completes the recording, and returns the size of its main file.
-    pub fn finish(mut self, sample_times: Option<(u64, u64)>) -> io::Result<u64> {
+    /// What has been written so far to the recording at `path`.
+    pub fn size(&self, path: &Path) -> u64 {
+        if self.lanes.is_empty() { self.writer.size() } else { folder_size(path) }
+    }
+
+    /// Completes the recording at `path`, and returns its size.
+    pub fn finish(mut self, path: &Path, sample_times: Option<(u64, u64)>) -> io::Result<u64> {
+        let is_folder = !self.lanes.is_empty();
         let written = mem::take(&mut self.lanes).into_iter().map(Lane::finish).fold(Ok(()), Result::and);
         self.writer.features_mut().sample_times = sample_times;
         let size = self.writer.finish();
-        written.and(size)
+        written.and(size).map(|size| if is_folder { folder_size(path) } else { size })
     }
+}
+
+fn folder_size(path: &Path) -> u64 {
+    let entries = path.read_dir().into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).map(|file| file.len()).sum()
 }

@@ -74,7 +74,10 @@ pub fn frequency(text: &str) -> Result<Frequency, &'static str> {
 }
 
 pub fn delay(text: &str) -> Result<Duration, &'static str> {
-    let milliseconds: u32 = text.parse().map_err(|_| "give milliseconds; -1 and ranges are not supported")?;
+    if text == "-1" {
+        return Ok(Duration::MAX);
+    }
+    let milliseconds: u32 = text.parse().map_err(|_| "give milliseconds, or -1; ranges are not supported")?;
     Ok(Duration::from_millis(milliseconds.into()))
 }
 
