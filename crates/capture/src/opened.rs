@@ -12,7 +12,7 @@ use crate::lineage::Lineage;
 use crate::remote::{Instance, control_all};
 use crate::rings::{self, Place, Rings};
 use crate::target::cpu_subject;
-use crate::{Error, Options, Remote, Target, duplicates, limits};
+use crate::{Error, Options, Remote, Target, duplicates, limits, running};
 
 /// A process whose threads keep escaping is given up on after this many looks that found some.
 const MOST_SCANS: usize = 1000;
@@ -296,6 +296,7 @@ impl Attempt<'_> {
                 if lineage.is_in_doubt(tid) {
                     has_news = true;
                     opened.may_repeat |= scans > 0;
+                    running::name_thread(host, tid, &opened.plan.groups[0].events[0].attr, &mut opened.early);
                     let is_attached = self.open_thread(opened, tid)?;
                     opened.read_forks(&mut lineage);
                     lineage.note_attached(tid, is_attached);

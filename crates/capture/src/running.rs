@@ -108,6 +108,16 @@ impl Snapshot<'_> {
     }
 }
 
+/// Names a thread that may be gone by the time of the snapshot, and have passed its name on.
+pub(crate) fn name_thread(host: &dyn Host, tid: i32, first_attr: &Attr, out: &mut Vec<u8>) {
+    let folder = format!("/proc/{tid}/task/{tid}");
+    let pid = || machine::field(&host.text(&format!("{folder}/status"))?, "Tgid")?.parse().ok();
+    if let (Some(pid), Ok(name)) = (pid(), host.read(&format!("{folder}/comm"))) {
+        let comm = Comm { pid, tid, name: name.strip_suffix(b"\n").unwrap_or(&name), is_exec: false };
+        let _ = Sideband::Comm(comm).write(&SampleId::default(), first_attr, ByteOrder::NATIVE, out);
+    }
+}
+
 fn hex(digits: &str) -> Option<u64> {
     u64::from_str_radix(digits.trim_start_matches("0x"), 16).ok()
 }
