@@ -108,8 +108,7 @@ impl Object {
         matches!(self.content, Content::File(..))
     }
 
-    /// What names its addresses, unless it is data or one announced function.
-    pub fn binary(&self) -> Option<&Arc<Binary>> {
+    pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
         match &self.content {
             Content::File(binary, _) | Content::Loaded(binary) => Some(binary),
             _ => None,

@@ -21,6 +21,11 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
+    /// For a command that names its recording in another way than by -i.
+    pub fn named(path: &Path, force: bool) -> Self {
+        Self { input: Some(path.into()), force }
+    }
+
     /// The recording's path; `-` for standard input.
     pub fn path(&self) -> &Path {
         self.input.as_deref().unwrap_or(Path::new(if stdin_is_pipe() { STDIN } else { "perf.data" }))

@@ -2,6 +2,7 @@
 
 mod commands;
 mod control;
+mod debuginfod;
 mod input;
 mod output;
 mod progress;

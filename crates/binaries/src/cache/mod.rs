@@ -100,6 +100,15 @@ impl Cache {
         fs::metadata(&path).is_ok_and(|file| file.nlink() == 1) && holds(&path, member, build_id)
     }
 
+    /// Exempts the cache's copy of an item from eviction, and tells whether it has one.
+    pub fn make_lasting(&self, item: &Item) -> io::Result<bool> {
+        let Slot { build_id, member, .. } = &item.slot;
+        let Some(entry) = self.entry(build_id).filter(|_| self.has(build_id, *member)) else {
+            return Ok(false);
+        };
+        eviction::mark(&entry.folder.join(member.file_name()), None).map(|()| true)
+    }
+
     /// Stores `size` bytes in a slot, in place of what is there. An ELF file must be the slot's build.
     pub fn store(&self, slot: &Slot, size: u64, contents: impl Read, tenure: Tenure) -> io::Result<()> {
         let unfinished = self.root.join(UNFINISHED);

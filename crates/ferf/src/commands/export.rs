@@ -102,6 +102,7 @@ pub fn fold_stacks(
     mut options: Options,
     inlines: bool,
 ) -> anyhow::Result<(Profile, Names)> {
+    crate::debuginfod::fetch_hot(source, &mut options)?;
     let _progress = Progress::show(&mut options);
     let profile = Profile::fold(
         source,

@@ -1,5 +1,7 @@
 //! One module for each subcommand: its flags, and the wiring that runs it.
 
+mod archive;
+mod buildid_cache;
 mod buildid_list;
 mod container;
 mod doctor;
@@ -31,6 +33,10 @@ pub enum Command {
     BuildidList(buildid_list::Args),
     /// Show what this machine lets you measure, and how to lift each limit
     Doctor,
+    /// Add to, list or empty the cache of binaries
+    BuildidCache(buildid_cache::Args),
+    /// Pack a recording's binaries for another machine, or unpack them there
+    Archive(archive::Args),
 }
 
 impl Command {
@@ -44,6 +50,8 @@ impl Command {
             Self::Evlist(args) => evlist::run(args),
             Self::BuildidList(args) => buildid_list::run(args),
             Self::Doctor => doctor::run(),
+            Self::BuildidCache(args) => buildid_cache::run(&args),
+            Self::Archive(args) => archive::run(&args),
         }
     }
 }

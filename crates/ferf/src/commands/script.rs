@@ -99,6 +99,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let mut options = args.naming.options()?;
     options.filter = args.filter.filter(&reader)?;
+    crate::debuginfod::fetch_hot(&reader, &mut options)?;
     let spec = ScriptSpec {
         fields: args.fields.clone(),
         stacks: !args.hide_call_graph,

@@ -9,9 +9,12 @@ mod layers;
 mod raw;
 mod record;
 mod recording;
+mod recovery;
 mod refusals;
 mod report;
 mod script;
+mod site;
+mod surviving_names;
 mod wall;
 
 use std::process::Command;

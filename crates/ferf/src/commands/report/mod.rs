@@ -113,6 +113,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let spec = args.spec(&reader)?;
     let mut options = args.naming.options()?;
     options.filter = args.filter.filter(&reader)?;
+    crate::debuginfod::fetch_hot(&reader, &mut options)?;
     let progress = Progress::show(&mut options);
     let profile = Profile::fold(&mut reader, &options, spec.detail())?;
     let names = Names::new(&profile, spec.naming(), &options.filter);

@@ -1,0 +1,44 @@
+//! Which binaries a recording's samples fall in.
+
+use std::sync::Arc;
+
+use ferf_abi::Source;
+use ferf_binaries::Binary;
+use foldhash::HashMap;
+
+use crate::{Detail, Error, Options, Profile, Summary};
+
+/// A binary that samples or their stacks fall in.
+pub struct HitBinary {
+    /// The binary.
+    pub binary: Arc<Binary>,
+    /// The share of the samples that do, from 0 to 1.
+    pub share: f64,
+}
+
+/// Reads a whole recording, and returns its binaries in the order in which they were first mapped.
+pub fn hit_binaries(
+    source: &mut dyn Source,
+    options: &Options,
+    stacks: bool,
+) -> Result<(Vec<HitBinary>, Summary), Error> {
+    let profile = Profile::fold(source, options, Detail { stacks, ..Detail::default() })?;
+    let total = profile.entries.iter().map(|(_, weight)| weight.samples).sum::<u64>() as f64;
+    // Each with the last entry that counted, since a stack may enter a binary many times.
+    let mut hits = HashMap::default();
+    for (number, (key, weight)) in profile.entries.iter().enumerate() {
+        let frames = profile.stack_of(key).chain([key.instruction]);
+        for object in frames.filter_map(|frame| profile.frames[frame as usize].object.as_ref()) {
+            let Some(binary) = object.binary() else { continue };
+            let (hit, last) = hits
+                .entry(object.id())
+                .or_insert_with(|| (HitBinary { binary: binary.clone(), share: 0.0 }, None));
+            if last.replace(number) != Some(number) {
+                hit.share += weight.samples as f64 / total;
+            }
+        }
+    }
+    let mut hits: Vec<_> = hits.into_iter().collect();
+    hits.sort_by_key(|(id, _)| *id);
+    Ok((hits.into_iter().map(|(_, (hit, _))| hit).collect(), profile.summary))
+}
