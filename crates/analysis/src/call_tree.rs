@@ -38,8 +38,8 @@ pub(crate) struct CallTree {
 pub(crate) struct Grower<'a> {
     profile: &'a Profile,
     names: &'a Names,
-    /// The step for each location.
-    steps: &'a [u32],
+    /// The step for each location, unless each is its own.
+    steps: Option<&'a [u32]>,
     direction: Direction,
     tree: CallTree,
     children: HashMap<(u32, u32), u32>,
@@ -49,7 +49,12 @@ pub(crate) struct Grower<'a> {
 }
 
 impl<'a> Grower<'a> {
-    pub fn new(profile: &'a Profile, names: &'a Names, steps: &'a [u32], direction: Direction) -> Self {
+    pub fn new(
+        profile: &'a Profile,
+        names: &'a Names,
+        steps: Option<&'a [u32]>,
+        direction: Direction,
+    ) -> Self {
         let (tree, children) = (CallTree::default(), HashMap::default());
         Self { profile, names, steps, direction, tree, children, last: (NO_NODE, 0), last_path: Vec::new() }
     }
@@ -82,8 +87,10 @@ impl<'a> Grower<'a> {
             match self.last_path.get(depth) {
                 Some(&(known, next)) if known == frame => node = next,
                 _ => {
-                    let (levels, steps) = (self.names.levels(frame).iter(), self.steps);
-                    let step = |node: u32, &location: &u32| self.child(node, steps[location as usize]);
+                    let (levels, steps) = (self.names.levels(frame), self.steps);
+                    let step = |node: u32, location: u32| {
+                        self.child(node, steps.map_or(location, |steps| steps[location as usize]))
+                    };
                     node = if is_from_root { levels.rev().fold(node, step) } else { levels.fold(node, step) };
                     self.last_path.truncate(depth);
                     self.last_path.push((frame, node));

@@ -1,11 +1,11 @@
 //! A profile as distinct stacks of names, for flame graphs and their like.
 
-use std::sync::Arc;
+use std::borrow::Cow;
 
 use crate::call_tree::{CallTree, Direction, Grower};
 use crate::intern::Interner;
 use crate::table::comm_text;
-use crate::{Dimension, Function, Names, Profile, Unnamed, Weight};
+use crate::{Dimension, Function, Names, Profile, Weight};
 
 /// One distinct stack.
 #[derive(Clone, Copy, Debug)]
@@ -55,18 +55,25 @@ pub fn for_each_stack<E>(
 }
 
 /// A tree whose steps are indices into the labels.
-fn grow(profile: &Profile, names: &Names, events: &[usize]) -> (CallTree, Vec<Arc<str>>) {
-    let mut labels = Interner::<Arc<str>>::default();
-    let steps: Vec<u32> = names
-        .locations
-        .iter()
-        .map(|location| labels.intern(label(names.function(location.function))))
-        .collect();
+fn grow<'a>(profile: &Profile, names: &'a Names, events: &[usize]) -> (CallTree, Vec<Cow<'a, str>>) {
+    let (mut labels, mut last) = (Interner::default(), None);
+    let mut step = |location: u32| {
+        let function = names.function(names.location(location).function);
+        // Unnamed addresses come in long runs from one binary.
+        let same = last.filter(|&(name, dso, _)| (name, dso) == (function.name.ok(), function.dso));
+        last.insert(
+            same.unwrap_or_else(|| (function.name.ok(), function.dso, labels.intern(label(function)))),
+        )
+        .2
+    };
+    let steps: Vec<u32> = (0..names.location_count()).map(&mut step).collect();
     let comm = profile.detail.dimensions.iter().position(|&dimension| dimension == Dimension::Comm);
-    let root_label =
-        |values: &[u64]| comm.map_or_else(|| "all".into(), |slot| comm_text(profile, values[1 + slot]));
-    let roots: Vec<u32> = profile.contexts.iter().map(|values| labels.intern(root_label(values))).collect();
-    let mut grower = Grower::new(profile, names, &steps, Direction::FromRoot);
+    let root_label = |values: &[u64]| {
+        comm.map_or_else(|| "all".into(), |slot| comm_text(profile, values[1 + slot]).to_string())
+    };
+    let roots: Vec<u32> =
+        profile.contexts.iter().map(|values| labels.intern(root_label(values).into())).collect();
+    let mut grower = Grower::new(profile, names, Some(&steps), Direction::FromRoot);
     for (key, weight) in &profile.entries {
         if events.contains(&profile.event_of(key)) && names.is_wanted(names.own_location(key.instruction)) {
             grower.add(roots[key.context as usize], key, *weight);
@@ -75,11 +82,10 @@ fn grow(profile: &Profile, names: &Names, events: &[usize]) -> (CallTree, Vec<Ar
     (grower.finish(), labels.into_values())
 }
 
-fn label(function: &Function) -> Arc<str> {
-    match &function.name {
-        Ok(name) => name.clone(),
-        Err(Unnamed::Gap) => crate::GAP_NAME.into(),
-        Err(_) if function.dso.starts_with('[') => function.dso.clone(),
+fn label(function: Function<'_>) -> Cow<'_, str> {
+    match function.name {
+        Ok(name) => name.into(),
+        Err(_) if function.dso.starts_with('[') => function.dso.into(),
         Err(_) => format!("[{}]", function.dso).into(),
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use ferf_abi::{CpuMode, printable};
 use ferf_binaries::{Binary, SourceFrame, Symbol};
 
-use crate::intern::Interner;
 use crate::{Object, Unnamed};
 
 /// The call chain entry that stands for frames which could not be recovered. No code can be at this
@@ -16,19 +15,8 @@ pub const GAP: u64 = -4096_i64 as u64;
 /// What a [`GAP`] is shown as.
 pub const GAP_NAME: &str = "[missing frames]";
 
-/// The number of a [`Frame`] in the table that made it.
-pub type FrameId = u32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct FrameKey {
-    offset: u64,
-    object: Option<u32>,
-    mode: CpuMode,
-    is_return: bool,
-}
-
 /// A place in the source.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Line {
     /// A printable path, and a line in that file.
     Known(Arc<str>, u32),
@@ -37,10 +25,10 @@ pub enum Line {
 }
 
 /// A place in the code.
-#[derive(Clone, Debug)]
-pub struct Frame {
+#[derive(Clone, Copy, Debug)]
+pub struct Frame<'a> {
     /// What was mapped there.
-    pub object: Option<Arc<Object>>,
+    pub object: Option<&'a Arc<Object>>,
     /// The offset in the object, or the address if there is none.
     pub offset: u64,
     /// The privilege level.
@@ -51,11 +39,10 @@ pub struct Frame {
     pub address: Option<u64>,
 }
 
-impl Frame {
+impl<'a> Frame<'a> {
     /// The function that holds the frame.
     pub fn symbol(&self) -> Result<Symbol, Unnamed> {
-        let object =
-            self.object.as_ref().ok_or(if self.is_gap() { Unnamed::Gap } else { Unnamed::Unmapped })?;
+        let object = self.object.ok_or(Unnamed::Unmapped)?;
         // A call that never returns can end its function. A signal trampoline is returned to with no call.
         let at_call = object.symbol(self.code_offset());
         if self.is_return { at_call.or_else(|_| object.symbol(self.offset)) } else { at_call }
@@ -63,7 +50,7 @@ impl Frame {
 
     /// The printable name of the frame's [`Self::symbol`].
     pub fn symbol_name(&self, symbol: Symbol) -> Arc<str> {
-        self.object.as_ref().map_or_else(Arc::default, |object| object.symbol_name(symbol))
+        self.object.map_or_else(Arc::default, |object| object.symbol_name(symbol))
     }
 
     /// The printable names of the functions inlined at the frame, innermost first.
@@ -88,13 +75,13 @@ impl Frame {
     }
 
     /// The full and the short name of the binary that holds the frame, whose [`Self::symbol`] is given.
-    pub fn dso_names(&self, symbol: Option<Symbol>) -> [Cow<'_, str>; 2] {
-        self.object.as_ref().map_or(["[unknown]".into(), "[unknown]".into()], |object| object.names(symbol))
+    pub fn dso_names(&self, symbol: Option<Symbol>) -> [Cow<'a, str>; 2] {
+        self.object.map_or([UNKNOWN_DSO.into(), UNKNOWN_DSO.into()], |object| object.names(symbol))
     }
 
     /// The frame's address as `objdump` shows it.
     pub fn link_address(&self) -> u64 {
-        self.object.as_ref().and_then(|object| object.link_address(self.offset)).unwrap_or(self.offset)
+        self.object.and_then(|object| object.link_address(self.offset)).unwrap_or(self.offset)
     }
 
     /// Whether this stands for frames that could not be recovered.
@@ -102,8 +89,8 @@ impl Frame {
         self.object.is_none() && self.offset == GAP
     }
 
-    fn binary(&self) -> Option<&Arc<Binary>> {
-        self.object.as_ref()?.binary()
+    fn binary(&self) -> Option<&'a Arc<Binary>> {
+        self.object?.binary()
     }
 
     fn code_offset(&self) -> u64 {
@@ -111,52 +98,10 @@ impl Frame {
     }
 }
 
+pub(crate) const UNKNOWN_DSO: &str = "[unknown]";
+
 fn make_printable(text: &mut Arc<str>) {
     if let Cow::Owned(escaped) = printable(text.as_bytes()) {
         *text = escaped.into();
-    }
-}
-
-/// Numbers distinct frames.
-#[derive(Debug, Default)]
-pub(crate) struct FrameTable {
-    keys: Interner<FrameKey>,
-    frames: Vec<Frame>,
-}
-
-impl FrameTable {
-    pub fn intern(
-        &mut self,
-        object: Option<&Arc<Object>>,
-        offset: u64,
-        mode: CpuMode,
-        is_return: bool,
-        address: Option<u64>,
-    ) -> FrameId {
-        let id =
-            self.keys.intern(FrameKey { offset, object: object.map(|object| object.id), mode, is_return });
-        match self.frames.get_mut(id as usize) {
-            Some(frame) if frame.address != address => frame.address = None,
-            Some(_) => {}
-            None => self.frames.push(Frame { object: object.cloned(), offset, mode, is_return, address }),
-        }
-        id
-    }
-
-    /// Adds another table's frames, and returns their numbers here.
-    pub fn absorb(&mut self, other: &Self) -> Vec<FrameId> {
-        other
-            .frames
-            .iter()
-            .map(|f| self.intern(f.object.as_ref(), f.offset, f.mode, f.is_return, f.address))
-            .collect()
-    }
-
-    pub fn frames(&self) -> &[Frame] {
-        &self.frames
-    }
-
-    pub fn into_frames(self) -> Vec<Frame> {
-        self.frames
     }
 }

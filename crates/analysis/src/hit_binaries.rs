@@ -23,12 +23,12 @@ pub fn hit_binaries(
     stacks: bool,
 ) -> Result<(Vec<HitBinary>, Summary), Error> {
     let profile = Profile::fold(source, options, Detail { stacks, ..Detail::default() })?;
-    let total = profile.entries.iter().map(|(_, weight)| weight.samples).sum::<u64>() as f64;
+    let total = profile.kept_samples() as f64;
     // Each with the last entry that counted, since a stack may enter a binary many times.
     let mut hits = HashMap::default();
     for (number, (key, weight)) in profile.entries.iter().enumerate() {
         let frames = profile.stack_of(key).chain([key.instruction]);
-        for object in frames.filter_map(|frame| profile.frames[frame as usize].object.as_ref()) {
+        for object in frames.filter_map(|frame| profile.frames.get(frame).object) {
             let Some(binary) = object.binary() else { continue };
             let (hit, last) = hits
                 .entry(object.id())

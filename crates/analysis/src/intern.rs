@@ -1,39 +1,60 @@
 //! Tables that give each distinct value a small number, in order of first sighting.
 
 use std::hash::{BuildHasher, Hash};
-use std::ops::{Deref, Index};
+use std::ops::{self, Deref};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use rayon::slice::ParallelSliceMut;
+
+/// Finds the numbers of values that are stored elsewhere.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Index {
+    /// Each value's number and half of its hash, so that growing reads no values.
+    table: HashTable<(u32, u32)>,
+    hasher: RandomState,
+}
+
+impl Index {
+    /// The number of the value that `is_same` accepts; or else `next`, which the caller must then store.
+    #[inline]
+    pub fn find_or_add(&mut self, value: impl Hash, next: usize, is_same: impl Fn(u32) -> bool) -> u32 {
+        let hash = self.hasher.hash_one(value) as u32;
+        let widen = |hash: u32| u64::from(hash) * 0x1_0000_0001;
+        let entry = self.table.entry(
+            widen(hash),
+            |&(id, known)| known == hash && is_same(id),
+            |&(_, known)| widen(known),
+        );
+        entry.or_insert((next as u32, hash)).get().0
+    }
+
+    pub fn clear(&mut self) {
+        self.table.clear();
+    }
+}
 
 /// Numbers values. It dereferences to a slice of them.
 #[derive(Clone, Debug)]
 pub(crate) struct Interner<T> {
     values: Vec<T>,
-    table: HashTable<u32>,
-    hasher: RandomState,
+    index: Index,
 }
 
 impl<T> Default for Interner<T> {
     fn default() -> Self {
-        Self { values: Vec::new(), table: HashTable::new(), hasher: RandomState::default() }
+        Self { values: Vec::new(), index: Index::default() }
     }
 }
 
 impl<T: Hash + Eq> Interner<T> {
     #[inline]
     pub fn intern(&mut self, value: T) -> u32 {
-        let Self { values, table, hasher } = self;
-        let rehash = |&id: &u32| hasher.hash_one(&values[id as usize]);
-        match table.entry(hasher.hash_one(&value), |&id| values[id as usize] == value, rehash) {
-            Entry::Occupied(entry) => *entry.get(),
-            Entry::Vacant(entry) => {
-                let id = *entry.insert(values.len() as u32).get();
-                values.push(value);
-                id
-            }
+        let id = self.index.find_or_add(&value, self.values.len(), |id| self.values[id as usize] == value);
+        if id as usize == self.values.len() {
+            self.values.push(value);
         }
+        id
     }
 
     pub fn into_values(self) -> Vec<T> {
@@ -48,6 +69,15 @@ impl<T> Deref for Interner<T> {
     fn deref(&self) -> &[T] {
         &self.values
     }
+}
+
+/// The place of each value in their sorted order.
+pub(crate) fn ranks<T: Ord + Sync>(values: &[T]) -> Vec<u32> {
+    let mut order: Vec<u32> = (0..values.len() as u32).collect();
+    order.par_sort_unstable_by_key(|&id| &values[id as usize]);
+    let mut ranks = vec![0; values.len()];
+    (0..).zip(order).for_each(|(rank, id)| ranks[id as usize] = rank);
+    ranks
 }
 
 /// Many short slices in one allocation, indexed by their number.
@@ -92,7 +122,7 @@ impl<T> Slices<T> {
     }
 }
 
-impl<T> Index<u32> for Slices<T> {
+impl<T> ops::Index<u32> for Slices<T> {
     type Output = [T];
 
     #[inline]
@@ -105,27 +135,23 @@ impl<T> Index<u32> for Slices<T> {
 #[derive(Clone, Debug)]
 pub(crate) struct SliceInterner<T> {
     slices: Slices<T>,
-    /// Each slice's number and half of its hash, so that growing reads no slices.
-    table: HashTable<(u32, u32)>,
-    hasher: RandomState,
+    index: Index,
 }
 
 impl<T> Default for SliceInterner<T> {
     fn default() -> Self {
-        Self { slices: Slices::default(), table: HashTable::new(), hasher: RandomState::default() }
+        Self { slices: Slices::default(), index: Index::default() }
     }
 }
 
 impl<T: Copy + Hash + Eq> SliceInterner<T> {
     #[inline]
     pub fn intern(&mut self, slice: &[T]) -> u32 {
-        let hash = self.hasher.hash_one(slice) as u32;
-        let widen = |hash: u32| u64::from(hash) * 0x1_0000_0001;
-        let is_same = |&(id, known): &(u32, u32)| known == hash && self.slices[id] == *slice;
-        match self.table.entry(widen(hash), is_same, |&(_, known)| widen(known)) {
-            Entry::Occupied(entry) => entry.get().0,
-            Entry::Vacant(entry) => entry.insert((self.slices.push(slice.iter().copied()), hash)).get().0,
+        let id = self.index.find_or_add(slice, self.slices.len(), |id| self.slices[id] == *slice);
+        if id as usize == self.slices.len() {
+            self.slices.push(slice.iter().copied());
         }
+        id
     }
 
     pub fn into_slices(self) -> Slices<T> {

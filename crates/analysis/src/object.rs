@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferf_abi::sideband::{BuildId, FileIdentity, HUGE_PAGE, Ksymbol, Mmap};
 use ferf_abi::{Description, printable};
@@ -17,14 +18,13 @@ const KERNEL: &str = "[kernel.kallsyms]";
 const PROT_EXEC: u32 = 4;
 
 /// Why a frame has no name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unnamed {
     /// The recording maps nothing at its address.
     Unmapped,
     /// Its address is in memory that holds no code.
     NotCode,
-    /// It stands for frames that could not be recovered.
-    Gap,
+
     /// Its binary gives none.
     Binary(Missing),
 }
@@ -35,7 +35,7 @@ impl Unnamed {
         match self {
             Self::Unmapped => "the recording maps nothing at the address",
             Self::NotCode => "the address is in memory that holds no code",
-            Self::Gap => "the frames could not be recovered",
+
             Self::Binary(missing) => missing.reason(),
         }
     }
@@ -46,7 +46,7 @@ impl Unnamed {
             Self::Unmapped => {
                 "record as root to name kernel addresses, and with a larger -m if records were lost"
             }
-            Self::NotCode | Self::Gap => "record with `ferf record -g`",
+            Self::NotCode => "record with `ferf record -g`",
             Self::Binary(missing) => missing.remedy(),
         }
     }
@@ -69,6 +69,8 @@ pub struct Object {
     full_name: String,
     short_name: String,
     content: Content,
+    /// For the kernel, until its symbols are asked for, the end of its code; and otherwise zero.
+    unread_until: AtomicU64,
 }
 
 impl std::fmt::Debug for Object {
@@ -135,6 +137,14 @@ impl Object {
             && rounded.contains(&mmap.start)
             && mmap.len <= rounded.end - mmap.start
             && (mmap.path.starts_with(b"/anon_hugepage") || !self.short_name.contains(".so"))
+    }
+
+    /// Starts to read the kernel's symbols, which a running kernel takes longer to list than most analyses take.
+    pub(crate) fn prefetch(self: &Arc<Self>) {
+        if let Some(last) = self.unread_until.swap(0, Ordering::Relaxed).checked_sub(1) {
+            let kernel = self.clone();
+            drop(std::thread::Builder::new().spawn(move || kernel.symbol(last)));
+        }
     }
 
     pub(crate) fn link_address(&self, offset: u64) -> Option<u64> {
@@ -241,7 +251,9 @@ impl Objects {
                 reference,
             });
             self.kernel = Some(binary.clone());
-            return self.add(KERNEL.into(), KERNEL.into(), Content::Loaded(binary));
+            let object = self.add(KERNEL.into(), KERNEL.into(), Content::Loaded(binary));
+            object.unread_until.store(mmap.start.saturating_add(mmap.len), Ordering::Relaxed);
+            return object;
         }
         let unmapped_kernel = || self.binary(Origin::Kernel { build_id: None, reference: None });
         let kernel = self.kernel.clone().unwrap_or_else(unmapped_kernel);
@@ -301,7 +313,13 @@ impl Objects {
 
     fn add(&mut self, full_name: String, short_name: String, content: Content) -> Arc<Object> {
         self.count += 1;
-        Arc::new(Object { id: self.count - 1, full_name, short_name, content })
+        Arc::new(Object {
+            id: self.count - 1,
+            full_name,
+            short_name,
+            content,
+            unread_until: AtomicU64::new(0),
+        })
     }
 }
 

@@ -40,6 +40,7 @@ where
         || (new_formatter(), Resolver::new(&description, options), Vec::new(), Summary::default()),
         |(format, resolver, text, summary), batch| {
             batch.visit(&description, &options.filter, summary, |visit| format(&visit, resolver, text));
+            resolver.bound_memory();
             output.submit(batch.index, text)
         },
     )?;

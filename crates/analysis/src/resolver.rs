@@ -2,12 +2,13 @@
 
 use ferf_abi::{CpuMode, Description};
 
-use crate::frame::FrameTable;
+use crate::frame_table::{FrameTable, Frames};
 use crate::stack::StackWalker;
 use crate::timeline::Epoch;
 use crate::{Frame, FrameId, Options, SampleContext, Summary, Task};
 
 const CACHE_BITS: u32 = 14;
+const MAX_PASSING_FRAMES: usize = 100_000;
 
 /// One level of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,13 +22,13 @@ pub struct StackEntry {
 /// An address and its epoch, with the epoch's top bit for return addresses. No epoch is zero.
 type CacheKey = (u64, Epoch);
 
-struct Frames {
+struct Addresses {
     table: FrameTable,
     /// Recent code addresses, so that most need neither a mapping nor the table.
     cache: Box<[(u64, Epoch, FrameId)]>,
 }
 
-impl Frames {
+impl Addresses {
     #[inline]
     fn resolve(&mut self, task: &Task<'_>, mode: CpuMode, address: u64, is_return: bool) -> FrameId {
         let key: Option<CacheKey> =
@@ -51,31 +52,51 @@ impl Frames {
         let segment = task.find(mode, address);
         let offset = address.wrapping_add(segment.map_or(0, |segment| segment.bias));
         let frame =
-            self.table.intern(segment.map(|segment| &segment.object), offset, mode, is_return, Some(address));
+            self.table.intern(segment.map(|segment| &segment.object), offset, mode, is_return, address);
         (frame, segment.is_some_and(|segment| segment.is_code))
     }
 }
 
 /// Resolves addresses for one worker. Its frame numbers mean nothing to another.
 pub struct Resolver {
-    frames: Frames,
+    frames: Addresses,
     walker: StackWalker,
     max_stack: usize,
+    generation: u32,
 }
 
 impl Resolver {
     pub(crate) fn new(description: &Description, options: &Options) -> Self {
         Self {
-            frames: Frames { table: FrameTable::default(), cache: vec![(0, 0, 0); 1 << CACHE_BITS].into() },
+            frames: Addresses {
+                table: FrameTable::default(),
+                cache: vec![(0, 0, 0); 1 << CACHE_BITS].into(),
+            },
             walker: StackWalker::new(description),
             max_stack: options.max_stack.unwrap_or(usize::MAX),
+            generation: 0,
         }
     }
 
     /// A frame that this resolver has numbered.
     #[inline]
-    pub fn frame(&self, id: FrameId) -> &Frame {
-        &self.frames.table.frames()[id as usize]
+    pub fn frame(&self, id: FrameId) -> Frame<'_> {
+        self.frames.table.frames.get(id)
+    }
+
+    /// Changes whenever the numbers of frames start afresh, which happens only between records.
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    /// Forgets the frames if there are many, for users that need each only briefly.
+    pub(crate) fn bound_memory(&mut self) {
+        if self.frames.table.frames.len() > MAX_PASSING_FRAMES {
+            self.frames.table.clear();
+            self.frames.cache.fill((0, 0, 0));
+            self.generation += 1;
+        }
     }
 
     /// The frame of the sampled instruction.
@@ -106,8 +127,8 @@ impl Resolver {
         });
     }
 
-    pub(crate) fn finish(self, summary: &mut Summary) -> FrameTable {
+    pub(crate) fn finish(self, summary: &mut Summary) -> Frames {
         summary.absorb(&self.walker.summary);
-        self.frames.table
+        self.frames.table.frames
     }
 }

@@ -5,9 +5,9 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use foldhash::HashMap;
 use object::{Endian, elf};
 
 use crate::aliases::{self, Binding, Standing};
@@ -17,6 +17,7 @@ use crate::{Image, Symbol};
 
 /// How many earlier symbols are tried when the nearest one ends before an address. Assembly nests symbols.
 const NESTING_LIMIT: usize = 64;
+const BLOCK: usize = 32;
 /// Marks the second of a table's sources in [`Entry::origin`].
 const DYNAMIC: u32 = 1 << 31;
 
@@ -41,8 +42,12 @@ pub(crate) struct SymbolTable {
     /// The files with `.symtab` and `.dynsym`, and those sections' indices.
     sources: [Option<(Arc<Elf>, usize)>; 2],
     entries: Vec<Entry>,
-    /// The winner of each group of aliases met so far, by the group's first entry.
-    winners: Mutex<HashMap<usize, usize>>,
+    /// The start of each block of entries. It stays in the cache, where the entries of a large table do not.
+    block_starts: Vec<u64>,
+    /// For each entry, whether it starts inside an earlier one.
+    is_nested: Vec<bool>,
+    /// For the first entry of each group of aliases, one more than the group's winner, once that is known.
+    winners: Vec<AtomicU32>,
     pub demangle: bool,
     /// Whether a full `.symtab` was found.
     pub is_complete: bool,
@@ -64,11 +69,13 @@ impl SymbolTable {
             source(&image.elf, elf::SHT_DYNSYM).filter(|_| wants_dynamic),
         ];
         let demangle = image.options.demangle && space == Space::User;
-        let mut table = Self {
+        let table = Self {
             image: image.elf.clone(),
             sources,
             entries: Vec::new(),
-            winners: Mutex::default(),
+            block_starts: Vec::new(),
+            is_nested: Vec::new(),
+            winners: Vec::new(),
             demangle,
             is_complete,
         };
@@ -81,8 +88,19 @@ impl SymbolTable {
             entries.extend((1..count).filter_map(|index| reader.entry(index, tag)));
         }
         entries.sort_unstable_by_key(|entry| entry.start);
-        table.entries = entries;
-        table
+        let mut reach = 0;
+        let is_nested = |entry: &Entry| {
+            let before = reach;
+            reach = entry.start.saturating_add(entry.size.into()).max(reach);
+            before > entry.start
+        };
+        Self {
+            block_starts: entries.iter().step_by(BLOCK).map(|entry| entry.start).collect(),
+            is_nested: entries.iter().map(is_nested).collect(),
+            winners: entries.iter().map(|_| AtomicU32::new(0)).collect(),
+            entries,
+            ..table
+        }
     }
 
     fn source(&self, origin: u32) -> Option<(&Elf, RawSymbols<'_>)> {
@@ -114,10 +132,18 @@ impl SymbolTable {
 
     /// The innermost symbol that covers `address`.
     pub(crate) fn find(&self, address: u64) -> Option<Symbol> {
-        let mut end = self.entries.partition_point(|entry| entry.start <= address);
+        let block = BLOCK * self.block_starts.partition_point(|&start| start <= address).checked_sub(1)?;
+        let mut end =
+            block + self.entries[block..].iter().take(BLOCK).filter(|entry| entry.start <= address).count();
         for _ in 0..NESTING_LIMIT {
             let start = self.entries[..end].last()?.start;
-            let group = self.entries[..end].partition_point(|entry| entry.start < start)..end;
+            // Few symbols have aliases, and those that do may have thousands.
+            let has_aliases = end > 1 && self.entries[end - 2].start == start;
+            let group = if has_aliases {
+                self.entries[..end].partition_point(|entry| entry.start < start)
+            } else {
+                end - 1
+            }..end;
             let reaches = |entry: &Entry| entry.size == 0 || address - start < u64::from(entry.size);
             if self.entries[group.clone()].iter().any(reaches) {
                 let index = self.winner(group.clone());
@@ -126,7 +152,7 @@ impl SymbolTable {
                     return Some(Symbol { index: index as u32, start, end });
                 }
             }
-            end = group.start;
+            end = if self.is_nested[group.start] { group.start } else { 0 };
         }
         None
     }
@@ -154,18 +180,17 @@ impl SymbolTable {
         if group.len() == 1 {
             return group.start;
         }
+        let known = &self.winners[group.start];
+        if let Some(winner) = known.load(Ordering::Relaxed).checked_sub(1) {
+            return winner as usize;
+        }
         // Most groups are one symbol that is in both tables, and need no demangling.
         let mut names =
             group.clone().map(|index| (self.entries[index].size, self.raw(index).map(|(_, name)| name)));
-        if group.len() == 2 && names.next() == names.next() {
-            return group.start;
-        }
-        let winners = || self.winners.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(&winner) = winners().get(&group.start) {
-            return winner;
-        }
-        let winner = self.choose(group.clone()).unwrap_or(group.start);
-        winners().insert(group.start, winner);
+        let is_repeated = group.len() == 2 && names.next() == names.next();
+        let winner =
+            if is_repeated { group.start } else { self.choose(group.clone()).unwrap_or(group.start) };
+        known.store(winner as u32 + 1, Ordering::Relaxed);
         winner
     }
 

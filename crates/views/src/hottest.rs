@@ -30,8 +30,8 @@ pub fn write(
                 sum(&mut row.cells().iter().map(|cell| cell.children)),
             );
             let (dso, name) = match row.values().next()? {
-                &Value::Function(id) => (&*names.function(id).dso, names.function(id).name.as_deref().ok()?),
-                Value::Text(dso) => (&**dso, "[unknown]"),
+                Value::Function(function) => (function.dso, function.name.ok()?),
+                Value::Text(dso) => (dso, "[unknown]"),
                 _ => ("[unknown]", "[unknown]"),
             };
             (own > 0).then_some((own, children, dso, name))

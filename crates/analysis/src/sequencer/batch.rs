@@ -81,13 +81,15 @@ impl Batch {
         summary: &mut Summary,
         mut visit: impl FnMut(Visit<'_, 'a>),
     ) {
-        let mut task = self.timeline.task(-1, -1, Stamp::default());
+        // Time order interleaves the threads that ran at once, so several are kept at hand.
+        let mut tasks: [Task<'a>; 16] = std::array::repeat(self.timeline.task(-1, -1, Stamp::default()));
         let mut parsed = (usize::MAX, Sample::default());
         let mut each = |held: &Held, offset: usize, record: Record<'a>, amendment: Option<&'a Amendment>| {
             let (position, offset) = (held.position + offset as u64, held.chunk.offset_of(offset));
             if record.kind != RecordType::SAMPLE {
+                let [task, ..] = &mut tasks;
                 task.seek(task.pid, task.tid, Stamp { time: description.events.time(&record), position });
-                return visit(Visit { record, offset, sample: None, task: &task });
+                return visit(Visit { record, offset, sample: None, task });
             }
             let index = match parse_sample(&mut parsed, description, &record, amendment) {
                 Ok(index) => index,
@@ -95,10 +97,10 @@ impl Batch {
             };
             let sample = &parsed.1;
             if filter.selects(sample) {
+                let task = &mut tasks[sample.tid as usize % 16];
                 task.seek(sample.pid, sample.tid, Stamp { time: sample.time, position });
-                let sample =
-                    Some(SampleContext { sample, index, event: &description.events[index], task: &task });
-                visit(Visit { record, offset, sample, task: &task });
+                let sample = Some(SampleContext { sample, index, event: &description.events[index], task });
+                visit(Visit { record, offset, sample, task });
             }
         };
         let Some(items) = &self.items else {

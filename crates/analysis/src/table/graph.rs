@@ -44,8 +44,8 @@ pub struct GraphSpec {
 /// A run of levels that the same samples pass through.
 #[derive(Clone, Debug, Default)]
 pub struct GraphNode<'t> {
-    /// Each level's function, by number and by value, and its line if the graph's key has lines.
-    pub levels: Vec<(u32, &'t Function, Option<&'t Line>)>,
+    /// Each level's function, and its line if the graph's key has lines.
+    pub levels: Vec<(Function<'t>, Option<&'t Line>)>,
     /// The samples that pass through it.
     pub total: Weight,
     /// Those that go on beyond it, whether or not their branches are shown.
@@ -138,7 +138,7 @@ fn split(cursors: &[Cursor]) -> Vec<(std::ops::Range<usize>, Weight)> {
 
 struct Follower<'t> {
     table: &'t Table<'t>,
-    /// The distinct stacks of the row's own samples, as steps.
+    /// The distinct stacks of the row's own samples, as locations.
     paths: SliceInterner<u32>,
 }
 
@@ -154,7 +154,7 @@ impl<'t> Follower<'t> {
         for (key, weight) in of_row(&table.own_entries).map(|entry| &table.profile.entries[entry as usize]) {
             let locations = table.profile.stack_of(key).flat_map(|frame| table.names.levels(frame));
             path.clear();
-            locations.for_each(|&location| path.push(table.classes.step_of[location as usize]));
+            locations.for_each(|location| path.push(location));
             if table.direction() == Direction::FromRoot {
                 path.reverse();
             }
@@ -173,7 +173,7 @@ impl<'t> Follower<'t> {
         for (path, [in_tree, in_graph]) in (0..).zip(weights) {
             cursors.extend(this.path(path, 0, in_graph));
             let first =
-                this.paths[path].iter().position(|&step| table.classes.steps[step as usize].place == place);
+                this.paths[path].iter().position(|&step| table.classes.places[step as usize] == place);
             if let Some(depth) = first.filter(|_| table.spec.children) {
                 let mut negated = Weight::default();
                 negated -= in_tree;
@@ -187,7 +187,7 @@ impl<'t> Follower<'t> {
     fn subtree(&self, id: u32) -> Cursor {
         let node = &self.table.tree.nodes[id as usize];
         Cursor {
-            label: self.table.classes.steps[node.step as usize].label,
+            label: self.table.classes.labels[node.step as usize],
             weight: node.total,
             place: Place::Subtree(id),
         }
@@ -196,7 +196,7 @@ impl<'t> Follower<'t> {
     fn path(&self, path: u32, depth: u32, weight: Weight) -> Option<Cursor> {
         let step = *self.paths[path].get(depth as usize)?;
         Some(Cursor {
-            label: self.table.classes.steps[step as usize].label,
+            label: self.table.classes.labels[step as usize],
             weight,
             place: Place::Path { path, depth },
         })
@@ -217,13 +217,10 @@ impl<'t> Follower<'t> {
         next
     }
 
-    fn level(&self, label: u32, key: GraphKey) -> (u32, &'t Function, Option<&'t Line>) {
+    fn level(&self, label: u32, key: GraphKey) -> (Function<'t>, Option<&'t Line>) {
         let names = self.table.names;
-        let location = &names.locations[label as usize];
-        (
-            location.function,
-            names.function(location.function),
-            location.line.as_ref().filter(|_| key != GraphKey::Function),
-        )
+        let location = names.location(label);
+        let line = location.line.filter(|_| key != GraphKey::Function);
+        (names.function(location.function), line.map(|line| &names.lines[line as usize]))
     }
 }

@@ -4,8 +4,9 @@ mod classes;
 mod graph;
 mod sort_key;
 
-use std::cmp::{Ordering, Reverse};
+use std::cmp::Reverse;
 
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use self::classes::{Classes, UNWANTED};
@@ -13,9 +14,11 @@ pub use self::graph::{CallGraph, GraphKey, GraphNode, GraphSpec, Threshold};
 pub(crate) use self::sort_key::comm_text;
 pub use self::sort_key::{CodeKey, SortKey, Value};
 use crate::call_tree::{CallTree, Direction, Grower, Move, NO_NODE};
-use crate::intern::Interner;
+
 use crate::profile::Key;
 use crate::{Names, Profile, Weight};
+
+const NO_ROW: u32 = u32::MAX;
 
 /// The shape of a table.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +54,10 @@ pub struct Table<'a> {
     spec: &'a TableSpec,
     events: &'a [usize],
     classes: Classes,
-    keys: Interner<RowKey>,
+    keys: Vec<RowKey>,
+    /// The first row of each place. Most have no other, and those need no hashing.
+    first_rows: Vec<u32>,
+    other_rows: HashMap<RowKey, u32>,
     /// One for each event of each row.
     cells: Vec<Cell>,
     /// The longest stack that each row's call graph holds.
@@ -80,8 +86,10 @@ impl<'a> Table<'a> {
             names,
             spec,
             events,
-            classes: Classes::new(profile, names, spec),
-            keys: Interner::default(),
+            classes: profile.pool.install(|| Classes::new(profile, names, spec)),
+            keys: Vec::new(),
+            first_rows: vec![NO_ROW; names.location_count() as usize],
+            other_rows: HashMap::default(),
             cells: Vec::new(),
             depths: Vec::new(),
             tree: CallTree::default(),
@@ -90,18 +98,22 @@ impl<'a> Table<'a> {
             order: Vec::new(),
         };
         (0..events.len()).for_each(|column| table.add_event(column));
-        let mut order: Vec<u32> = (0..table.keys.len() as u32).collect();
         profile.pool.install(|| {
-            order.par_sort_unstable_by(|&a, &b| table.compare(a, b));
             table.own_entries.par_sort_unstable();
             table.first_nodes.par_sort_unstable();
-        });
-        Self { order, ..table }
+            Self { order: table.sorted_rows(), ..table }
+        })
     }
 
     /// The rows, heaviest first.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = Row<'_>> {
         self.order.iter().map(|&id| Row { table: self, id })
+    }
+
+    /// The same rows in the order that is quickest to read.
+    pub fn unordered_rows(&self) -> impl Iterator<Item = Row<'_>> {
+        let first = self.first_rows.iter().filter(|&&id| id != NO_ROW);
+        first.chain(self.other_rows.values()).map(|&id| Row { table: self, id })
     }
 
     /// Maps the rows in parallel, and hands the results to `take` in order. Few are held at once.
@@ -133,9 +145,19 @@ impl<'a> Table<'a> {
         }
     }
 
+    #[inline]
     fn row(&mut self, key: RowKey) -> u32 {
-        let id = self.keys.intern(key);
-        if id as usize == self.depths.len() {
+        let (next, first) = (self.keys.len() as u32, &mut self.first_rows[key.place as usize]);
+        let id = match self.keys.get(*first as usize) {
+            Some(known) if *known == key => *first,
+            Some(_) => *self.other_rows.entry(key).or_insert(next),
+            None => {
+                *first = next;
+                next
+            }
+        };
+        if id == next {
+            self.keys.push(key);
             self.depths.push(0);
             self.cells.extend(self.events.iter().map(|_| Cell::default()));
         }
@@ -150,7 +172,7 @@ impl<'a> Table<'a> {
         let location = |frame: u32| self.names.own_location(frame);
         RowKey {
             scope: self.classes.scopes[key.context as usize],
-            place: self.classes.step(location(key.instruction)).place,
+            place: self.classes.places[location(key.instruction) as usize],
             target: if self.profile.detail.branches {
                 self.classes.targets[location(key.innermost) as usize]
             } else {
@@ -160,8 +182,8 @@ impl<'a> Table<'a> {
     }
 
     fn add_event(&mut self, column: usize) {
-        let (profile, names, step_of) = (self.profile, self.names, self.classes.step_of.clone());
-        let mut grower = Grower::new(profile, names, &step_of, self.direction());
+        let profile = self.profile;
+        let mut grower = Grower::new(profile, self.names, None, self.direction());
         let mut ends = Vec::new();
         for (index, (key, weight)) in (0..).zip(&profile.entries) {
             if profile.event_of(key) != self.events[column] {
@@ -196,7 +218,7 @@ impl<'a> Table<'a> {
             next_end[index as usize] = std::mem::replace(&mut first_end[node as usize], index);
         }
         let keeps_graph = column == 0 && self.spec.graph.is_some();
-        let mut on_stack = vec![0_u32; self.classes.lists.len()];
+        let mut on_stack = vec![0_u32; self.classes.places.len()];
         for root in tree.roots() {
             let (scope, mut depth) = (tree.nodes[root as usize].step, 0);
             for step in tree.walk(root) {
@@ -205,7 +227,7 @@ impl<'a> Table<'a> {
                     continue;
                 }
                 let node = &tree.nodes[id as usize];
-                let place = self.classes.steps[node.step as usize].place;
+                let place = self.classes.places[node.step as usize];
                 let count = on_stack.get_mut(place as usize);
                 if let Move::Leave(_) = step {
                     count.into_iter().for_each(|count| *count -= 1);
@@ -237,27 +259,39 @@ impl<'a> Table<'a> {
     }
 
     /// As perf orders rows: by weight, with a caller before what it calls, and then by name.
-    fn compare(&self, a: u32, b: u32) -> Ordering {
-        let [a, b] = [a, b].map(|id| Row { table: self, id });
-        let periods = |row: Row<'_>, weight: fn(&Cell) -> Weight| {
-            let cells = &self.cells[row.id as usize * self.events.len()..][..self.events.len()];
-            cells.iter().map(move |cell| Reverse(weight(cell).period))
+    fn sorted_rows(&self) -> Vec<u32> {
+        let cells = |id: u32| Row { table: self, id }.cells();
+        let periods = |id: u32, weight: fn(&Cell) -> Weight| {
+            cells(id).iter().map(move |cell| Reverse(weight(cell).period))
         };
-        let depths = [a, b].map(|row| self.depths[row.id as usize]);
-        (periods(a, |cell| cell.children).cmp(periods(b, |cell| cell.children)))
-            .then_with(|| {
-                if self.direction() == Direction::FromRoot {
-                    depths[1].cmp(&depths[0])
-                } else {
-                    depths[0].cmp(&depths[1])
-                }
-            })
-            .then_with(|| periods(a, |cell| cell.own).cmp(periods(b, |cell| cell.own)))
-            .then_with(|| {
-                let differing = a.value_ids().zip(b.value_ids()).find(|(a, b)| a != b);
-                let value = |id: u32| &self.classes.values[id as usize];
-                differing.map_or(Ordering::Equal, |(a, b)| value(a).compare(value(b), self.names))
-            })
+        let depth = |id: u32| {
+            self.depths[id as usize] ^ if self.direction() == Direction::FromRoot { u32::MAX } else { 0 }
+        };
+        let ranks = |id: u32| self.classes.ranks(&self.spec.keys, self.keys[id as usize], self.names);
+        let compare = |a: u32, b: u32| {
+            (periods(a, |cell| cell.children).cmp(periods(b, |cell| cell.children)))
+                .then_with(|| depth(a).cmp(&depth(b)))
+                .then_with(|| periods(a, |cell| cell.own).cmp(periods(b, |cell| cell.own)))
+                .then_with(|| ranks(a).cmp(ranks(b)))
+        };
+        // The start of that order, held beside each row, settles nearly every comparison without a cache miss.
+        let is_brief = self.events.len() == 1 && self.names.are_coarse();
+        let brief = |id: u32| {
+            let (cell, mut ranks) = (cells(id)[0], ranks(id).map(|rank| rank.0));
+            let ranks: [u64; 3] = std::array::from_fn(|_| ranks.next().unwrap_or(0));
+            if is_brief {
+                (Reverse(cell.children.period), depth(id), Reverse(cell.own.period), ranks)
+            } else {
+                Default::default()
+            }
+        };
+        let mut rows: Vec<_> = (0..self.keys.len() as u32)
+            .into_par_iter()
+            .with_min_len(4096)
+            .map(|id| (brief(id), id))
+            .collect();
+        rows.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| compare(a.1, b.1)));
+        rows.iter().map(|&(_, id)| id).collect()
     }
 }
 
@@ -274,17 +308,9 @@ impl<'t> Row<'t> {
     }
 
     /// The row's values, one for each sort key.
-    pub fn values(self) -> impl Iterator<Item = &'t Value> {
-        self.value_ids().map(move |id| &self.table.classes.values[id as usize])
-    }
-
-    fn value_ids(self) -> impl Iterator<Item = u32> + 't {
-        let (key, lists) = (self.table.keys[self.id as usize], &self.table.classes.lists);
-        let mut lists = [key.scope, key.place, key.target].map(|class| lists[class].iter().copied());
-        self.table.spec.keys.iter().filter_map(move |key| match key {
-            SortKey::Sample(_) => lists[0].next(),
-            SortKey::Code(_) => lists[1].next(),
-            SortKey::Target(_) => lists[2].next(),
-        })
+    #[inline]
+    pub fn values(self) -> impl Iterator<Item = Value<'t>> {
+        let Table { classes, spec, keys, names, .. } = self.table;
+        classes.values(&spec.keys, keys[self.id as usize], names)
     }
 }

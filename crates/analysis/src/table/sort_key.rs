@@ -1,12 +1,13 @@
 //! What a table's rows can be told apart by. A new key is a variant here and a column in the views.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use crate::dimension::UNNAMED_THREAD;
-use crate::names::Location;
+use crate::frame::UNKNOWN_DSO;
+use crate::intern::{Interner, ranks};
+use crate::names::{FunctionKey, Location};
 use crate::timeline::unnamed_comm;
-use crate::{Dimension, Line, Names, Profile};
+use crate::{Dimension, Function, Line, Names, Profile};
 
 /// A property of a place in the code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,26 +50,35 @@ impl SortKey {
 }
 
 /// A row's value in one column.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Value {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Value<'a> {
     /// A printable name.
-    Text(Arc<str>),
+    Text(&'a str),
     /// A number, whose meaning is that of the [`Dimension`].
     Number(u64),
     /// A thread or process: its id and its last name.
-    Task(i32, Arc<str>),
-    /// A function, by its number in the [`Names`].
-    Function(u32),
+    Task(i32, &'a str),
+    /// A function.
+    Function(Function<'a>),
     /// A function, and an offset in it.
-    Offset(u32, u64),
+    Offset(Function<'a>, u32),
     /// A source line. One that is unknown comes with its function, and a known one stands alone.
-    Line(Line, Option<u32>),
+    Line(&'a Line, Option<Function<'a>>),
     /// The recording or the binary does not say.
     Unknown,
 }
 
-impl Value {
-    pub(super) fn of_sample(dimension: Dimension, value: u64, profile: &Profile) -> Self {
+/// The value of a [`SortKey::Sample`] key. Rows of equal weight are in this order.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum SampleValue {
+    Text(Arc<str>),
+    Number(u64),
+    Task(i32, Arc<str>),
+    Unknown,
+}
+
+impl SampleValue {
+    pub fn new(dimension: Dimension, value: u64, profile: &Profile) -> Self {
         let labels = &profile.labels;
         match dimension {
             Dimension::Comm => Self::Text(comm_text(profile, value)),
@@ -87,45 +97,84 @@ impl Value {
         }
     }
 
-    pub(super) fn of_code(key: CodeKey, location: &Location, names: &Names) -> Self {
-        let dso = &names.function(location.function).dso;
-        match (key, &location.line) {
-            (CodeKey::Dso, _) if &**dso != "[unknown]" => Self::Text(dso.clone()),
-            (CodeKey::NamedSymbol, _) if names.function(location.function).name.is_err() => {
-                Self::Text(dso.clone())
-            }
-            (CodeKey::Symbol | CodeKey::NamedSymbol, _) => Self::Function(location.function),
-            (CodeKey::Offset, _) => Self::Offset(location.function, location.offset),
-            (CodeKey::Line, Some(line @ Line::Known(..))) => Self::Line(line.clone(), None),
-            (CodeKey::Line, Some(line)) => Self::Line(line.clone(), Some(location.function)),
-            (CodeKey::File, Some(Line::Known(file, _))) => Self::Text(file.clone()),
-            _ => Self::Unknown,
-        }
-    }
-
-    /// The order of rows with equal weights: by name, and what has none last.
-    pub(super) fn compare(&self, other: &Self, names: &Names) -> Ordering {
-        let function = |id: u32| {
-            let function = names.function(id);
-            (function.name.is_err(), function.name.as_deref().ok(), function.offset, id)
-        };
-        let line = |line: &'_ Line| match line {
-            Line::Known(file, line) => (false, Some(file.clone()), u64::from(*line)),
-            Line::Unknown(offset) => (true, None, *offset),
-        };
-        match (self, other) {
-            (Self::Text(a), Self::Text(b)) => a.cmp(b),
-            (Self::Number(a), Self::Number(b)) => a.cmp(b),
-            (Self::Task(a, _), Self::Task(b, _)) => a.cmp(b),
-            (Self::Function(a), Self::Function(b)) => function(*a).cmp(&function(*b)),
-            (Self::Offset(a, in_a), Self::Offset(b, in_b)) => (function(*a), in_a).cmp(&(function(*b), in_b)),
-            (Self::Line(a, in_a), Self::Line(b, in_b)) => {
-                (in_a.map(function), line(a)).cmp(&(in_b.map(function), line(b)))
-            }
-            _ => (*self == Self::Unknown).cmp(&(*other == Self::Unknown)),
+    pub fn borrowed(&self) -> Value<'_> {
+        match self {
+            Self::Text(text) => Value::Text(text),
+            Self::Number(number) => Value::Number(*number),
+            Self::Task(id, comm) => Value::Task(*id, comm),
+            Self::Unknown => Value::Unknown,
         }
     }
 }
+
+impl CodeKey {
+    #[inline]
+    pub(super) fn value(self, location: u32, names: &Names) -> Value<'_> {
+        let location = names.location(location);
+        let (function, line) =
+            (names.function(location.function), location.line.map(|line| &names.lines[line as usize]));
+        match (self, line) {
+            (Self::Dso, _) if function.dso != UNKNOWN_DSO => Value::Text(function.dso),
+            (Self::NamedSymbol, _) if function.name.is_err() => Value::Text(function.dso),
+            (Self::Symbol | Self::NamedSymbol, _) => Value::Function(function),
+            (Self::Offset, _) => Value::Offset(function, location.offset),
+            (Self::Line, Some(line @ Line::Known(..))) => Value::Line(line, None),
+            (Self::Line, Some(line)) => Value::Line(line, Some(function)),
+            (Self::File, Some(Line::Known(file, _))) => Value::Text(file),
+            _ => Value::Unknown,
+        }
+    }
+}
+
+/// Gives each value of a [`CodeKey`] a number, so that rows are told apart and ordered without reading names.
+/// Numbers go by name, with what has none last.
+pub(super) struct Ranks {
+    dsos: Vec<u32>,
+    names: Vec<u32>,
+    lines: Vec<u32>,
+    files: Vec<u32>,
+}
+
+const NAMELESS: u64 = u32::MAX as u64;
+
+impl Ranks {
+    pub fn new(names: &Names) -> Self {
+        let mut files = Interner::default();
+        let file = |line: &Line| {
+            if let Line::Known(file, _) = line { (false, Some(file.clone())) } else { (true, None) }
+        };
+        let file_of_line: Vec<u32> = names.lines.iter().map(|line| files.intern(file(line))).collect();
+        let file_ranks = ranks(&files);
+        Self {
+            dsos: ranks(&names.dsos.iter().map(|dso| (&**dso == UNKNOWN_DSO, dso)).collect::<Vec<_>>()),
+            names: names.name_ranks(),
+            lines: ranks(&names.lines),
+            files: file_of_line.into_iter().map(|file| file_ranks[file as usize]).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn of(&self, key: CodeKey, location: u32, names: &Names) -> Rank {
+        let Location { function, line, offset } = names.location(location);
+        let FunctionKey { dso, name, .. } = *names.function_key(function);
+        let dso = u64::from(self.dsos[dso as usize]);
+        let by_name =
+            name.map_or(NAMELESS, |name| self.names[name as usize].into()) << 32 | u64::from(function);
+        match (key, line.map(|line| (line as usize, &names.lines[line as usize]))) {
+            (CodeKey::Dso, _) => (dso, 0),
+            (CodeKey::NamedSymbol, _) if name.is_err() => (NAMELESS << 32 | dso, 0),
+            (CodeKey::Symbol | CodeKey::NamedSymbol, _) => (by_name, 0),
+            (CodeKey::Offset, _) => (by_name, offset),
+            (CodeKey::Line, Some((line, Line::Known(..)))) => (0, self.lines[line]),
+            (CodeKey::Line, Some((line, _))) => (by_name + 1, self.lines[line]),
+            (CodeKey::File, Some((line, _))) => (self.files[line].into(), 0),
+            (CodeKey::Line | CodeKey::File, None) => (0, 0),
+        }
+    }
+}
+
+/// Equal for equal values of one key.
+pub(super) type Rank = (u64, u32);
 
 pub(crate) fn comm_text(profile: &Profile, value: u64) -> Arc<str> {
     let named = profile.labels.comms.get(value as usize).filter(|_| value & UNNAMED_THREAD == 0);

@@ -152,7 +152,7 @@ fn paths(
     found: &mut BTreeMap<Vec<(String, u64)>, u64>,
 ) {
     let GraphNode { levels, total, beyond, children } = &graph.nodes[node];
-    let levels = levels.iter().map(|(_, function, _)| (function.dso.to_string(), function.offset));
+    let levels = levels.iter().map(|(function, _)| (function.dso.to_string(), function.offset));
     let path: Vec<_> = above.iter().cloned().chain(levels).collect();
     children.iter().for_each(|&child| paths(graph, child, &path, found));
     found.extend((total != beyond).then_some((path, total.period - beyond.period)));
@@ -190,7 +190,7 @@ proptest! {
         let spec = TableSpec { keys: vec![SortKey::Sample(Dimension::Comm), SortKey::Code(CodeKey::Dso)], children: true, graph };
         let table = Table::new(&profile, &names, &spec, &[0]);
         prop_assert!(table.rows().is_sorted_by_key(|row| u64::MAX - row.weight().period));
-        let text = |value: Option<&Value>| if let Some(Value::Text(text)) = value { text.to_string() } else { "[unknown]".into() };
+        let text = |value: Option<Value<'_>>| if let Some(Value::Text(text)) = value { text.to_string() } else { "[unknown]".into() };
         let rows = table.rows().map(|row| {
             let mut graph = BTreeMap::new();
             paths(&row.call_graph().unwrap(), 0, &[], &mut graph);

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use ferf_abi::CpuMode;
-use ferf_analysis::{CodeKey, Dimension, Function, GAP_NAME, Names, SortKey, Unnamed, Value};
+use ferf_analysis::{CodeKey, Dimension, Function, SortKey, Value};
 
 use super::ReportSpec;
 use crate::{digits, source_line};
@@ -96,41 +96,39 @@ impl Column {
 #[derive(Clone, Copy)]
 pub(super) struct Wording<'a> {
     pub spec: &'a ReportSpec,
-    pub names: &'a Names,
     /// The hex digits in one of the recorded machine's addresses.
     pub address_digits: usize,
 }
 
-impl<'a> Wording<'a> {
-    /// A value without its padding. `is_caller` says that no sample was taken in the row's own code.
-    pub fn value(&self, key: SortKey, value: &'a Value, is_caller: bool) -> Cow<'a, str> {
+impl Wording<'_> {
+    /// Appends a value without its padding. `is_caller` says that no sample was taken in the row's own code.
+    pub fn value(&self, out: &mut Vec<u8>, key: SortKey, value: Value<'_>, is_caller: bool) {
         let dimension = if let SortKey::Sample(dimension) = key { Some(dimension) } else { None };
-        match (value, dimension) {
-            (Value::Text(text), Some(Dimension::Trace)) if text.is_empty() => "N/A".into(),
+        let text: Cow<'_, str> = match (value, dimension) {
+            (Value::Text(""), Some(Dimension::Trace)) => "N/A".into(),
             (Value::Text(path), None) if key == SortKey::Code(CodeKey::File) => {
                 source_line::file(path, self.spec.full_source_path).into()
             }
-            (Value::Text(text), _) => (**text).into(),
+            (Value::Text(text), _) => text.into(),
             (Value::Task(id, comm), _) => format!("{id:7}:{comm}").into(),
-            (&Value::Number(number), _) => self.number(dimension, number),
-            (&Value::Function(id), _) => self.symbol(id, is_caller).into(),
+            (Value::Number(number), _) => self.number(dimension, number),
+            (Value::Function(function), _) => return self.symbol(out, function, is_caller),
             (Value::Line(line, function), _) => {
-                let function = function.map(|id| self.names.function(id));
-                let (name, dso) =
-                    function.map_or((None, ""), |function| (function.name.as_deref().ok(), &function.dso));
+                let (name, dso) = function.map_or((None, ""), |function| (function.name.ok(), function.dso));
                 source_line::text(line, name, dso, self.spec.full_source_path).into()
             }
-            (&Value::Offset(id, offset), _) => match &self.names.function(id).name {
-                Ok(_) => format!("{}+{offset:#x}", self.symbol(id, false)).into(),
-                Err(_) => self.symbol(id, false).into(),
-            },
+            (Value::Offset(function, offset), _) => {
+                self.symbol(out, function, false);
+                function.name.map_or("".into(), |_| format!("+{offset:#x}").into())
+            }
             (Value::Unknown, Some(Dimension::Cycles)) => "-".into(),
             (Value::Unknown, Some(_)) => "N/A".into(),
             (Value::Unknown, None) => "[unknown]".into(),
-        }
+        };
+        out.extend_from_slice(text.as_bytes());
     }
 
-    fn number(&self, dimension: Option<Dimension>, number: u64) -> Cow<'a, str> {
+    fn number(&self, dimension: Option<Dimension>, number: u64) -> Cow<'static, str> {
         match (dimension, number) {
             (Some(Dimension::Cpu), _) => format!("{number:03}").into(),
             (Some(Dimension::DataAddress), _) => format!("{number:#018x}").into(),
@@ -148,25 +146,23 @@ impl<'a> Wording<'a> {
     }
 
     /// As in perf, an unnamed caller shows its address in memory, and an unnamed sample its offset in the binary.
-    fn symbol(&self, id: u32, is_caller: bool) -> String {
-        let function = self.names.function(id);
-        let level = ["[", level(function), "] "];
-        match (&function.name, self.names.address(id).filter(|_| is_caller).unwrap_or(function.offset)) {
-            (Ok(name), _) => [level[0], level[1], level[2], name, inlined_mark(function)].concat(),
-            (Err(Unnamed::Gap), _) => level.concat() + GAP_NAME,
-            (Err(_), 0) => level.concat() + &"0".repeat(self.address_digits),
+    fn symbol(&self, out: &mut Vec<u8>, function: Function<'_>, is_caller: bool) {
+        out.extend_from_slice(level(function).as_bytes());
+        match (function.name, function.address.filter(|_| is_caller).unwrap_or(function.offset)) {
+            (Ok(name), _) => out.extend_from_slice(name.as_bytes()),
             (Err(_), address) => {
-                format!("{}0x{address:0digits$x}", level.concat(), digits = self.address_digits)
+                out.extend_from_slice(if address == 0 { b"" } else { b"0x" });
+                let skipped = (address.leading_zeros() as usize / 4).min(16 - self.address_digits);
+                out.extend_from_slice(&digits::hex16(address).map(|digit| digit.max(b'0'))[skipped..]);
             }
         }
+        out.extend_from_slice(inlined_mark(function).as_bytes());
     }
 
     /// The room that perf gives a value, which is not always what the value takes.
-    pub fn width(&self, key: SortKey, value: &'a Value) -> usize {
+    pub fn width(&self, key: SortKey, value: Value<'_>, scratch: &mut Vec<u8>) -> usize {
         match (key, value) {
-            (_, &Value::Function(id)) => {
-                self.names.function(id).name.as_ref().map_or(self.address_digits + 2, |name| name.len()) + 4
-            }
+            (_, Value::Function(function)) => function.name.map_or(self.address_digits + 2, str::len) + 4,
             (SortKey::Sample(Dimension::Time(_)), _) => {
                 if self.spec.nanoseconds {
                     16
@@ -174,21 +170,25 @@ impl<'a> Wording<'a> {
                     12
                 }
             }
-            _ => self.value(key, value, false).len(),
+            _ => {
+                scratch.clear();
+                self.value(scratch, key, value, false);
+                scratch.len()
+            }
         }
     }
 }
 
-fn level(function: &Function) -> &'static str {
+fn level(function: Function<'_>) -> &'static str {
     match function.mode {
-        CpuMode::User => ".",
-        CpuMode::Kernel => "k",
-        CpuMode::GuestKernel => "g",
-        CpuMode::GuestUser => "u",
-        CpuMode::Hypervisor | CpuMode::Unknown => "H",
+        CpuMode::User => "[.] ",
+        CpuMode::Kernel => "[k] ",
+        CpuMode::GuestKernel => "[g] ",
+        CpuMode::GuestUser => "[u] ",
+        CpuMode::Hypervisor | CpuMode::Unknown => "[H] ",
     }
 }
 
-pub(super) fn inlined_mark(function: &Function) -> &'static str {
+pub(super) fn inlined_mark(function: Function<'_>) -> &'static str {
     if function.is_inlined { " (inlined)" } else { "" }
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use ferf_analysis::{CallGraph, Function, GAP_NAME, GraphKey, GraphNode, Line, Unnamed, Weight};
+use ferf_analysis::{CallGraph, Function, GraphKey, GraphNode, Line, Weight};
 
 use super::columns::{Wording, inlined_mark};
 use super::{GraphMode, GraphStyle, GraphValue};
@@ -169,10 +169,9 @@ impl<'a> GraphText<'a> {
         }
     }
 
-    fn level(&mut self, &(id, function, line): &(u32, &Function, Option<&Line>)) {
-        match (&function.name, self.wording.names.address(id).unwrap_or(function.offset)) {
+    fn level(&mut self, &(function, line): &(Function<'_>, Option<&Line>)) {
+        match (function.name, function.address.unwrap_or(function.offset)) {
             (Ok(name), _) => self.out.extend_from_slice(name.as_bytes()),
-            (Err(Unnamed::Gap), _) => return self.out.extend_from_slice(GAP_NAME.as_bytes()),
             (Err(_), 0) => return self.out.push(b'0'),
             (Err(_), address) => return digits::hex(self.out, address),
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use ferf_analysis::{CallGraph, Cell, Line, Row, Table, Value, Weight};
+use ferf_analysis::{CallGraph, Cell, Function, Line, Row, Table, Value, Weight};
 use serde_json::{Map, Value as Json, json};
 
 use super::{Report, Section};
@@ -13,7 +13,7 @@ pub fn write_json(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
     let (profile, spec) = (report.profile, report.spec);
     let summary = &profile.summary;
     let unnamed = report.names.unnamed(profile).into_iter().map(|(cause, dso, weight)| {
-        json!({ "dso": &*dso, "samples": weight.samples, "reason": cause.reason(), "remedy": cause.remedy() })
+        json!({ "dso": dso, "samples": weight.samples, "reason": cause.reason(), "remedy": cause.remedy() })
     });
     let incomplete = summary.incomplete_stacks.iter().map(
         |(cause, stacks)| json!({ "stacks": stacks, "reason": cause.reason(), "remedy": cause.remedy() }),
@@ -33,7 +33,7 @@ pub fn write_json(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
         out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
         open_list(out, &json!({ "event": name, "samples": samples, "period": period }), "rows")?;
         let table = Table::new(profile, report.names, &table_spec, &section.events);
-        let rows: Vec<Row<'_>> = table.rows().filter(|&row| report.shows(section, row)).collect();
+        let rows: Vec<Row<'_>> = report.shown_rows(section, &table).collect();
         let mut skipped = 1;
         let texts = |rows: &[Row<'_>]| {
             rows.iter()
@@ -71,27 +71,26 @@ fn row_json(report: &Report<'_>, section: &Section, row: Row<'_>) -> Json {
     }
     for (column, value) in report.spec.columns.iter().zip(row.values()) {
         let value = match value {
-            Value::Text(text) => (**text).into(),
-            Value::Number(number) => (*number).into(),
-            Value::Task(id, comm) => json!({ "id": id, "comm": &**comm }),
-            &Value::Function(id) => function_json(report, id, None),
-            &Value::Offset(id, offset) => {
-                json!({ "function": function_json(report, id, None), "offset": offset })
+            Value::Text(text) => text.into(),
+            Value::Number(number) => number.into(),
+            Value::Task(id, comm) => json!({ "id": id, "comm": comm }),
+            Value::Function(function) => function_json(function, None),
+            Value::Offset(function, offset) => {
+                json!({ "function": function_json(function, None), "offset": offset })
             }
             Value::Line(line, _) => line_json(line),
             Value::Unknown => Json::Null,
         };
         object.insert(column.name.into(), value);
     }
-    object.extend(row.call_graph().map(|graph| ("call_graph".into(), graph_json(report, &graph))));
+    object.extend(row.call_graph().map(|graph| ("call_graph".into(), graph_json(&graph))));
     object.into()
 }
 
-fn function_json(report: &Report<'_>, id: u32, line: Option<&Line>) -> Json {
-    let function = report.names.function(id);
+fn function_json(function: Function<'_>, line: Option<&Line>) -> Json {
     let mut object = json!({
-        "name": function.name.as_deref().ok(),
-        "dso": &*function.dso,
+        "name": function.name.ok(),
+        "dso": function.dso,
         // A string, since many JSON readers round numbers this large.
         "offset": format!("{:#x}", function.offset),
         "inlined": function.is_inlined,
@@ -113,9 +112,9 @@ fn line_json(line: &Line) -> Json {
 }
 
 /// A flat list, since stacks are deeper than JSON readers let objects nest.
-fn graph_json(report: &Report<'_>, graph: &CallGraph<'_>) -> Json {
+fn graph_json(graph: &CallGraph<'_>) -> Json {
     let nodes = graph.nodes.iter().map(|node| {
-        let frames: Vec<Json> = node.levels.iter().map(|&(id, _, line)| function_json(report, id, line)).collect();
+        let frames: Vec<Json> = node.levels.iter().map(|&(function, line)| function_json(function, line)).collect();
         json!({ "frames": frames, "samples": node.total.samples, "period": node.total.period, "children": node.children })
     });
     nodes.collect()

@@ -7,7 +7,8 @@ mod text;
 
 use ferf_abi::printable;
 use ferf_analysis::{
-    Detail, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, TableSpec, Threshold, Weight,
+    Detail, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, Table, TableSpec, Threshold,
+    Value, Weight,
 };
 
 pub use self::columns::Column;
@@ -174,11 +175,7 @@ struct Section {
 
 impl Report<'_> {
     fn wording(&self) -> Wording<'_> {
-        Wording {
-            spec: self.spec,
-            names: self.names,
-            address_digits: if self.profile.description.is_32_bit() { 8 } else { 16 },
-        }
+        Wording { spec: self.spec, address_digits: if self.profile.description.is_32_bit() { 8 } else { 16 } }
     }
 
     /// The events that have samples, alone or in their groups.
@@ -218,10 +215,15 @@ impl Report<'_> {
         sections
     }
 
-    fn shows(&self, section: &Section, row: Row<'_>) -> bool {
-        let is_unnamed = |value: &ferf_analysis::Value| matches!(value, &ferf_analysis::Value::Function(id) if self.names.function(id).name.is_err());
-        digits::percent(row.weight().period, section.totals[0].period) >= self.spec.percent_limit
-            && !(self.spec.hides_unnamed && row.values().any(is_unnamed))
+    fn shown_rows<'t>(&self, section: &Section, table: &'t Table<'_>) -> impl Iterator<Item = Row<'t>> {
+        let (limit, total, hides_unnamed) =
+            (self.spec.percent_limit, section.totals[0].period, self.spec.hides_unnamed);
+        let is_unnamed =
+            |value: Value<'_>| matches!(value, Value::Function(function) if function.name.is_err());
+        let heavy = table
+            .rows()
+            .take_while(move |row| limit == 0.0 || digits::percent(row.weight().period, total) >= limit);
+        heavy.filter(move |row| !(hides_unnamed && row.values().any(is_unnamed)))
     }
 
     /// The one value that the filter leaves a column, which is then named once and not on every row.

@@ -7,7 +7,7 @@ use ferf_analysis::{Cell, CodeKey, Row, SortKey, Table, Value};
 use super::columns::Column;
 use super::graph::GraphText;
 use super::{Report, Section};
-use crate::digits::{self, left_aligned, pad, right_aligned};
+use crate::digits::{self, pad, right_aligned};
 use crate::notes;
 
 /// How far each level of a hierarchy is indented.
@@ -58,7 +58,7 @@ pub fn write_text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
         } else {
             layout.headings(&mut text);
             out.write_all(&text)?;
-            let rows: Vec<Row<'_>> = table.rows().filter(|&row| report.shows(&section, row)).collect();
+            let rows: Vec<Row<'_>> = report.shown_rows(&section, table).collect();
             table.map_rows(&rows, |rows| layout.rows(rows), |text| out.write_all(&text))?;
         }
         out.write_all(b"\n\n")?;
@@ -107,12 +107,11 @@ impl<'a> Layout<'a> {
             (spec.shows_period, Figure::Period, "Period"),
         ];
         let mut widths: Vec<usize> = spec.columns.iter().map(|column| column.heading.len()).collect();
-        let mut has_unnamed = false;
-        for row in table.rows() {
+        let (mut has_unnamed, mut scratch) = (false, Vec::new());
+        for row in table.unordered_rows() {
             for ((width, column), value) in widths.iter_mut().zip(&spec.columns).zip(row.values()) {
-                *width = wording.width(column.key, value).max(*width);
-                has_unnamed |=
-                    matches!(value, &Value::Function(id) if report.names.function(id).name.is_err());
+                *width = wording.width(column.key, value, &mut scratch).max(*width);
+                has_unnamed |= matches!(value, Value::Function(function) if function.name.is_err());
             }
         }
         let width = |(column, width): (&Column, usize)| match column.key {
@@ -203,15 +202,17 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn value(&self, out: &mut Vec<u8>, row: Row<'_>, column: usize, value: &Value, width: usize) {
+    fn value(&self, out: &mut Vec<u8>, row: Row<'_>, column: usize, value: Value<'_>, width: usize) {
         let spec = self.report.spec;
         let is_caller = row.cells().iter().all(|cell| cell.own.samples == 0);
-        let text = self.report.wording().value(spec.columns[column].key, value, is_caller);
         out.extend_from_slice(self.separator.as_bytes());
-        match spec.separator.as_deref().and_then(|separator| separator.chars().next()) {
-            Some(separator) => left_aligned(out, &text.replace(separator, "."), width),
-            None => left_aligned(out, &text, width),
+        let start = out.len();
+        self.report.wording().value(out, spec.columns[column].key, value, is_caller);
+        if let Some(separator) = spec.separator.as_deref().and_then(|separator| separator.chars().next()) {
+            let text = String::from_utf8_lossy(&out.split_off(start)).replace(separator, ".");
+            out.extend_from_slice(text.as_bytes());
         }
+        pad(out, width.saturating_sub(out.len() - start));
     }
 
     fn graph(&self, out: &mut Vec<u8>, row: Row<'_>) {
@@ -233,16 +234,16 @@ impl<'a> Layout<'a> {
         if !self.report.spec.is_quiet {
             self.hierarchy_headings(out, indent);
         }
-        let mut below = foldhash::HashMap::<Vec<&Value>, Vec<Row<'_>>>::default();
+        let mut below = foldhash::HashMap::<Vec<Value<'_>>, Vec<Row<'_>>>::default();
         for (depth, table) in tables.iter().enumerate() {
-            for row in table.rows().filter(|&row| self.report.shows(self.section, row)) {
+            for row in self.report.shown_rows(self.section, table) {
                 below.entry(row.values().take(depth).collect()).or_default().push(row);
             }
         }
         let mut to_print: Vec<Row<'_>> =
             below.get(&Vec::new()).into_iter().flatten().rev().copied().collect();
         while let Some(row) = to_print.pop() {
-            let values: Vec<&Value> = row.values().collect();
+            let values: Vec<Value<'_>> = row.values().collect();
             let depth = values.len() - 1;
             pad(out, INDENT * depth);
             self.figures(out, row.cells());

@@ -14,7 +14,7 @@ use crate::digits::{hex, hex16};
 use crate::source_line;
 
 /// Bytes of text that a worker keeps before it starts afresh.
-const MAX_CACHED_BYTES: usize = 32 << 20;
+const MAX_CACHED_BYTES: usize = 16 << 20;
 
 /// Where a frame's text goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,13 @@ struct Texts {
     bytes: Vec<u8>,
 }
 
+impl Texts {
+    fn clear(&mut self) {
+        self.frames.clear();
+        self.bytes.clear();
+    }
+}
+
 pub(super) struct FrameTexts<'a> {
     spec: &'a ScriptSpec,
     texts: Vec<Texts>,
@@ -50,6 +57,11 @@ pub(super) struct FrameTexts<'a> {
 impl<'a> FrameTexts<'a> {
     pub fn new(spec: &'a ScriptSpec) -> Self {
         Self { spec, texts: Vec::new(), names: HashMap::default() }
+    }
+
+    /// Forgets the texts, whose frames have new numbers now.
+    pub fn clear(&mut self) {
+        self.texts.iter_mut().for_each(Texts::clear);
     }
 
     /// A handle for [`Self::write`].
@@ -77,7 +89,7 @@ impl<'a> FrameTexts<'a> {
 
     /// Makes a frame's text, or changes the address in it, since each process has its own.
     #[inline(never)]
-    fn refresh(&mut self, style: usize, entry: StackEntry, frame: &Frame) -> &[u8] {
+    fn refresh(&mut self, style: usize, entry: StackEntry, frame: Frame<'_>) -> &[u8] {
         let index = entry.frame as usize;
         let known = self.texts[style].frames.get(index).cloned().flatten();
         let range = known.map_or_else(|| self.render(style, entry.frame, frame), |(_, range)| range);
@@ -96,7 +108,7 @@ impl<'a> FrameTexts<'a> {
         text
     }
 
-    fn render(&mut self, style: usize, id: FrameId, frame: &Frame) -> Range<u32> {
+    fn render(&mut self, style: usize, id: FrameId, frame: Frame<'_>) -> Range<u32> {
         let Texts { form, fields, .. } = self.texts[style];
         let needs_symbol =
             fields.intersects(Fields::SYM | Fields::DSO) || matches!(form, Form::Stack | Form::BranchSymbol);
@@ -104,8 +116,7 @@ impl<'a> FrameTexts<'a> {
         let name = symbol.map(|symbol| self.name(frame, symbol));
         let texts = &mut self.texts[style];
         if texts.bytes.len() > MAX_CACHED_BYTES {
-            texts.bytes.clear();
-            texts.frames.clear();
+            texts.clear();
         }
         texts.frames.resize(texts.frames.len().max(id as usize + 1), None);
         let start = texts.bytes.len() as u32;
@@ -120,8 +131,8 @@ impl<'a> FrameTexts<'a> {
         start..texts.bytes.len() as u32
     }
 
-    pub fn name(&mut self, frame: &Frame, symbol: Symbol) -> Arc<str> {
-        let object = frame.object.as_ref().map_or(u32::MAX, |object| object.id());
+    pub fn name(&mut self, frame: Frame<'_>, symbol: Symbol) -> Arc<str> {
+        let object = frame.object.map_or(u32::MAX, |object| object.id());
         self.names.entry((object, symbol.index)).or_insert_with(|| frame.symbol_name(symbol)).clone()
     }
 }
@@ -131,7 +142,7 @@ struct FrameText<'a> {
     out: &'a mut Vec<u8>,
     spec: &'a ScriptSpec,
     fields: Fields,
-    frame: &'a Frame,
+    frame: Frame<'a>,
     symbol: Option<Symbol>,
 }
 
@@ -198,11 +209,7 @@ impl FrameText<'_> {
         let [path, _] = self.frame.dso_names(self.symbol);
         self.text(" (").text(&path);
         if self.fields.contains(Fields::DSOFF)
-            && self
-                .frame
-                .object
-                .as_ref()
-                .is_some_and(|object| object.is_file() || self.frame.mode == CpuMode::Kernel)
+            && self.frame.object.is_some_and(|object| object.is_file() || self.frame.mode == CpuMode::Kernel)
         {
             self.text("+");
             hex(self.out, self.frame.offset);

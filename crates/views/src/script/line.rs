@@ -29,15 +29,28 @@ pub(super) struct Printer<'a> {
     stack: Vec<StackEntry>,
     /// Whether the filter wants each frame's code, once that has been asked.
     wanted: Vec<Option<bool>>,
+    /// The resolver's generation, which `texts` and `wanted` hold for.
+    generation: u32,
 }
 
 impl<'a> Printer<'a> {
     pub fn new(script: &'a Script<'a>) -> Self {
-        Self { script, texts: FrameTexts::new(script.spec), stack: Vec::new(), wanted: Vec::new() }
+        Self {
+            script,
+            texts: FrameTexts::new(script.spec),
+            stack: Vec::new(),
+            wanted: Vec::new(),
+            generation: 0,
+        }
     }
 
     #[inline]
     pub fn print(&mut self, visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>) {
+        if self.generation != resolver.generation() {
+            self.generation = resolver.generation();
+            self.texts.clear();
+            self.wanted.clear();
+        }
         match &visit.sample {
             Some(context) => self.sample(&visit.record, context, resolver, out),
             None if self.script.spec.shown_records.contains(&visit.record.kind) => self.sideband(visit, out),

@@ -1,0 +1,118 @@
+//! One worker's part in summing a recording.
+
+use ferf_abi::{Branch, Description};
+use foldhash::HashMap;
+
+use super::{Detail, Key, NO_FRAME, Weight};
+use crate::intern::SliceInterner;
+use crate::{Dimension, FrameId, Options, Resolver, SampleContext, Tracepoints};
+
+/// What one worker has summed, by its own numbers.
+#[derive(Default)]
+pub(super) struct Sums {
+    pub totals: Vec<Weight>,
+    pub contexts: SliceInterner<u64>,
+    pub stacks: SliceInterner<FrameId>,
+    pub entries: HashMap<Key, Weight>,
+    pub traces: SliceInterner<u8>,
+}
+
+pub(super) struct Folder<'a> {
+    options: &'a Options,
+    detail: &'a Detail,
+    tracepoints: Option<&'a Tracepoints>,
+    pub resolver: Resolver,
+    pub sums: Sums,
+    /// The last context and its number, which the next sample usually shares.
+    context: (Vec<u64>, Option<u32>),
+    stack: Vec<FrameId>,
+    text: Vec<u8>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(
+        description: &Description,
+        options: &'a Options,
+        detail: &'a Detail,
+        tracepoints: Option<&'a Tracepoints>,
+    ) -> Self {
+        let mut stacks = SliceInterner::default();
+        stacks.intern(&[]);
+        Self {
+            options,
+            detail,
+            tracepoints,
+            resolver: Resolver::new(description, options),
+            sums: Sums {
+                totals: vec![Weight::default(); description.events.len()],
+                stacks,
+                ..Sums::default()
+            },
+            context: (vec![0; 1 + detail.dimensions.len()], None),
+            stack: Vec::new(),
+            text: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn add(&mut self, context: &SampleContext<'_, '_>) {
+        if self.detail.branches {
+            return self.add_branches(context);
+        }
+        let weight = Weight { period: context.sample.period, samples: 1 };
+        self.sums.totals[context.index] += weight;
+        if !self.options.filter.wants_task(context.task) {
+            return;
+        }
+        let instruction = self.resolver.instruction(context);
+        let mut key = Key {
+            context: self.context(context, &Branch::default()),
+            instruction,
+            innermost: NO_FRAME,
+            callers: 0,
+        };
+        if self.detail.stacks {
+            self.stack.clear();
+            self.resolver.stack(context, |entry| self.stack.push(entry.frame));
+            if let Some((&innermost, callers)) = self.stack.split_first() {
+                (key.innermost, key.callers) = (innermost, self.sums.stacks.intern(callers));
+            }
+        }
+        *self.sums.entries.entry(key).or_default() += weight;
+    }
+
+    #[inline(never)]
+    fn add_branches(&mut self, context: &SampleContext<'_, '_>) {
+        let (weight, is_wanted) =
+            (Weight { period: 1, samples: 1 }, self.options.filter.wants_task(context.task));
+        self.sums.totals[context.index] +=
+            Weight { period: context.sample.branches.iter().len() as u64, samples: 1 };
+        for branch in context.sample.branches.iter() {
+            if is_wanted {
+                let [instruction, innermost] =
+                    [branch.from, branch.to].map(|address| self.resolver.address(context.task, address));
+                let key = Key { context: self.context(context, &branch), instruction, innermost, callers: 0 };
+                *self.sums.entries.entry(key).or_default() += weight;
+            }
+        }
+    }
+
+    #[inline]
+    fn context(&mut self, context: &SampleContext<'_, '_>, branch: &Branch) -> u32 {
+        let (values, number) = &mut self.context;
+        let mut is_same = std::mem::replace(&mut values[0], context.index as u64) == context.index as u64;
+        for (slot, dimension) in values[1..].iter_mut().zip(&self.detail.dimensions) {
+            let value = match self.tracepoints.filter(|_| *dimension == Dimension::Trace) {
+                Some(tracepoints) => {
+                    self.text.clear();
+                    tracepoints.print(context, &mut self.text);
+                    self.sums.traces.intern(&self.text).into()
+                }
+                None => dimension.value(context, branch),
+            };
+            is_same &= std::mem::replace(slot, value) == value;
+        }
+        *number = number.filter(|_| is_same);
+        *number.get_or_insert_with(|| self.sums.contexts.intern(values))
+    }
+}
