@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
-const MAY_USE: [(&str, &[&str]); 10] = [
+const MAY_USE: [(&str, &[&str]); 11] = [
     ("abi", &[]),
     ("kernel-types", &[]),
+    ("debuginfod", &[]),
     ("binaries", &[]),
     ("unwind", &["binaries"]),
     ("perfdata", &["abi", "kernel-types"]),
