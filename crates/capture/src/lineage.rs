@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 
 /// Threads that each make their successor would otherwise be attached again and again. To be missed after
 /// this many attachments, a line of threads must have forked during every one.
-const MOST_TRIES: u8 = 3;
+const MOST_TRIES: u8 = 4;
 /// How long to wait for forks that may be under way, in all.
 const PATIENCE: Duration = Duration::from_millis(100);
 /// Clock ticks of user time that show a thread to have left the kernel. One could be rounding.
@@ -28,8 +28,11 @@ pub(crate) struct Lineage {
     unsettled: HashMap<i32, Option<u64>>,
     /// What the child of such a fork starts with.
     doubts: HashMap<i32, u8>,
-    /// Threads that exited before they had all their events. A leader is still listed after that.
+    /// Threads that have exited. They are listed a little longer, and a leader until its process ends.
     gone: HashSet<i32>,
+    /// The time of the latest fork.
+    last_fork: Option<u64>,
+    has_losses: bool,
     deadline: Option<Instant>,
 }
 
@@ -50,28 +53,58 @@ impl Lineage {
         self.unsettled.insert(tid, None);
     }
 
-    /// Learns from the FORK records among these.
-    pub fn note_forks(&mut self, records: &[u8]) {
-        let fork = |(_, record)| match Sideband::parse(&record) {
-            Ok(Some(Sideband::Fork(task))) => Some(task),
-            _ => None,
-        };
-        let mut forks: Vec<Task> = Records::new(records, ByteOrder::NATIVE).filter_map(fork).collect();
-        forks.sort_by_key(|fork| fork.time);
-        for Task { tid, ptid, .. } in forks {
-            if !self.tries.contains_key(&tid) {
+    /// Learns from the forks, exits and losses among these records. A fork of a known, living thread is a repeat,
+    /// or was read after the thread was attached.
+    pub fn note(&mut self, records: &[u8]) {
+        let mut changes = Vec::new();
+        for (_, record) in Records::new(records, ByteOrder::NATIVE) {
+            match Sideband::parse(&record) {
+                Ok(Some(Sideband::Fork(task))) => changes.push((task, true)),
+                Ok(Some(Sideband::Exit(task))) => changes.push((task, false)),
+                Ok(Some(Sideband::Lost { .. })) => self.has_losses = true,
+                _ => {}
+            }
+        }
+        changes.sort_by_key(|(task, _)| task.time);
+        for (Task { tid, ptid, time, .. }, is_fork) in changes {
+            if !is_fork {
+                self.gone.insert(tid);
+            } else if self.gone.remove(&tid) || !self.tries.contains_key(&tid) {
                 // A thread forks once at a time, so only its first since the attachment can be older.
                 self.unsettled.remove(&ptid);
                 let tries = self.doubts.remove(&ptid).or(self.tries.get(&ptid).copied());
                 self.tries.insert(tid, tries.unwrap_or(0));
+                self.last_fork = self.last_fork.max(Some(time));
             }
         }
+    }
+
+    /// Forgets exited threads that this sorted listing lacks, since their numbers may be used again.
+    pub fn forget_others(&mut self, listed: &[i32]) {
+        for tid in self.gone.extract_if(|tid| listed.binary_search(tid).is_err()) {
+            self.tries.remove(&tid);
+            self.doubts.remove(&tid);
+        }
+    }
+
+    /// How many listings in a row must find nothing. One skips threads when others exit under it.
+    pub fn quiet_scans_needed(&self) -> usize {
+        if self.last_fork.is_some() { 16 } else { 2 }
+    }
+
+    /// A time after every fork so far; 0 if there was none.
+    pub fn newest(&self) -> u64 {
+        self.last_fork.map_or(0, |time| time + 1)
+    }
+
+    /// Whether forks may have gone unseen, so that threads with events would pass for threads without.
+    pub fn is_blind(&self) -> bool {
+        self.has_losses
     }
 
     /// The attached threads that are now seen to be outside any fork.
     pub fn find_settled(&mut self, host: &dyn Host) -> Vec<i32> {
         let is_settled = |tid: &i32, first_seen: &mut Option<u64>| {
-            // A fork may wait, but never in the sleep that signals interrupt.
             progress(host, *tid).is_none_or(|(is_busy, ticks)| {
                 !is_busy || ticks >= *first_seen.get_or_insert(ticks) + TICKS_OF_PROGRESS
             })
@@ -81,13 +114,21 @@ impl Lineage {
 
     /// Trusts these threads' forks from now on. Their forks up to now must have been noted.
     pub fn trust(&mut self, settled: &[i32]) {
-        settled.iter().for_each(|tid| _ = self.doubts.remove(tid));
+        for tid in settled {
+            self.doubts.remove(tid);
+            self.unsettled.remove(tid);
+        }
     }
 
     /// Whether a thread may yet appear without its events, and is worth waiting for.
     pub fn is_expecting(&mut self) -> bool {
         !self.unsettled.is_empty() && Instant::now() < *self.deadline.get_or_insert(Instant::now() + PATIENCE)
     }
+}
+
+/// Whether a thread is certainly outside any fork, which may wait, but never in the sleep that signals interrupt.
+pub(crate) fn is_asleep(host: &dyn Host, tid: i32) -> bool {
+    progress(host, tid).is_some_and(|(is_busy, _)| !is_busy)
 }
 
 /// Whether a thread is running or in an uninterruptible wait, and its user time.

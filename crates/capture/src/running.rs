@@ -108,14 +108,12 @@ impl Snapshot<'_> {
     }
 }
 
-/// Names a thread that may be gone by the time of the snapshot, and have passed its name on.
-pub(crate) fn name_thread(host: &dyn Host, tid: i32, first_attr: &Attr, out: &mut Vec<u8>) {
-    let folder = format!("/proc/{tid}/task/{tid}");
-    let pid = || machine::field(&host.text(&format!("{folder}/status"))?, "Tgid")?.parse().ok();
-    if let (Some(pid), Ok(name)) = (pid(), host.read(&format!("{folder}/comm"))) {
-        let comm = Comm { pid, tid, name: name.strip_suffix(b"\n").unwrap_or(&name), is_exec: false };
-        let _ = Sideband::Comm(comm).write(&SampleId::default(), first_attr, ByteOrder::NATIVE, out);
-    }
+/// A thread's process, and its name.
+pub(crate) fn name_of(host: &dyn Host, tid: i32) -> Option<(i32, Vec<u8>)> {
+    let mut name = host.read(&format!("/proc/{tid}/task/{tid}/comm")).ok()?;
+    name.pop_if(|last| *last == b'\n');
+    let status = host.text(&format!("/proc/{tid}/task/{tid}/status"))?;
+    Some((machine::field(&status, "Tgid")?.parse().ok()?, name))
 }
 
 fn hex(digits: &str) -> Option<u64> {

@@ -1,22 +1,18 @@
 //! A plan, opened on every thread and CPU of a target.
 
-use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
+mod chase;
 
-use ferf_abi::{AttrFlags, ByteOrder, Counters, Event, Group, Reader, RecordType, SampleType};
+use std::sync::Arc;
+
+use ferf_abi::{AttrFlags, ByteOrder, Counters, Event, Group, Reader, SampleType};
 use ferf_events::{Plan, PlannedGroup, Refused, explain, harmless_attr};
 use ferf_host::{Control, Errno, Handle, Host, Subject, machine};
 
-use crate::lineage::Lineage;
 use crate::remote::{Instance, control_all};
 use crate::rings::{self, Place, Rings};
 use crate::target::cpu_subject;
-use crate::{Error, Options, Remote, Target, duplicates, limits, running};
+use crate::{Error, Options, Remote, Target, limits};
 
-/// A process whose threads keep escaping is given up on after this many looks that found some.
-const MOST_SCANS: usize = 1000;
-const SCAN_PAUSE: Duration = Duration::from_millis(2);
 /// Descriptors that events must leave for /proc, binaries and the output.
 const SPARE_DESCRIPTORS: u64 = 16;
 
@@ -103,7 +99,7 @@ impl Opened {
         if opened.has_gaps {
             let remedy = "run the program under ferf, or use -a";
             notices.push(format!(
-                "some threads exit faster than they can be attached, and are missed; {remedy}"
+                "threads come and go faster than they can be attached, so some may be missed; {remedy}"
             ));
         }
         if pages < wanted && options.ring_bytes.is_some() {
@@ -125,16 +121,6 @@ impl Opened {
             (names.collect(), instances.iter().map(Arc::downgrade).collect())
         });
         Remote { groups: groups.collect() }
-    }
-
-    /// Empties the rings. Samples are left out, so that every thread's begin at the same moment.
-    fn read_forks(&mut self, lineage: &mut Lineage) {
-        let start = self.early.len();
-        let end = self.rings.iter_mut().fold(start, |at, ring| ring.drain(&mut self.early, at));
-        let kept =
-            duplicates::retain(&mut self.early[start..end], |record| record.kind != RecordType::SAMPLE);
-        self.early.truncate(start + kept);
-        lineage.note_forks(&self.early[start..]);
     }
 
     /// The events as a recording describes them.
@@ -278,40 +264,6 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Attaches to threads until all have events, of their own or inherited.
-    fn follow_threads(&self, opened: &mut Opened) -> Result<(), Failure> {
-        let (host, mut lineage) = (&**self.host, Lineage::default());
-        let (mut scans, mut quiet_scans) = (0, 0);
-        // A listing skips threads when others exit under it, so one that finds nothing is not enough.
-        while scans < MOST_SCANS && quiet_scans < 2 {
-            let settled = lineage.find_settled(host);
-            opened.read_forks(&mut lineage);
-            lineage.trust(&settled);
-            let is_expecting = scans > 0 && lineage.is_expecting();
-            let threads = self.target.threads(host);
-            opened.read_forks(&mut lineage);
-            let mut has_news = false;
-            // The newest are the likeliest to be gone soon.
-            for tid in threads.into_iter().rev() {
-                if lineage.is_in_doubt(tid) {
-                    has_news = true;
-                    opened.may_repeat |= scans > 0;
-                    running::name_thread(host, tid, &opened.plan.groups[0].events[0].attr, &mut opened.early);
-                    let is_attached = self.open_thread(opened, tid)?;
-                    opened.read_forks(&mut lineage);
-                    lineage.note_attached(tid, is_attached);
-                }
-            }
-            scans += usize::from(has_news);
-            quiet_scans = if has_news || is_expecting { 0 } else { quiet_scans + 1 };
-            if is_expecting && !has_news {
-                thread::sleep(SCAN_PAUSE);
-            }
-        }
-        opened.has_gaps = scans == MOST_SCANS;
-        Ok(())
-    }
-
     /// Mapping a ring is slow, so it is done before a running thread is half attached.
     fn make_rings(&self, opened: &mut Opened) -> Result<(), Failure> {
         let (model, mut attr) = (&opened.plan.groups[0].events[0].attr, harmless_attr());
@@ -334,9 +286,12 @@ impl Attempt<'_> {
         for index in 0..opened.plan.groups.len() {
             for &place in &places {
                 let mut open = || self.open_group(opened, index, &Subject::Thread(tid), place);
-                // A thread that forks may swap events with its child, and part a leader from its members.
+                // A thread may exit, or swap events with a child, between a leader and its members.
                 let is_parted = |result: &_| {
-                    matches!(result, Err(Failure::Event(Refused { errno: Errno::INVAL, member: 1.., .. })))
+                    matches!(
+                        result,
+                        Err(Failure::Event(Refused { errno: Errno::INVAL | Errno::NODEV, member: 1.., .. }))
+                    )
                 };
                 match (0..3).map(|_| open()).find(|result| !is_parted(result)).unwrap_or_else(open) {
                     Err(Failure::Event(Refused { errno: Errno::SRCH, .. })) => return Ok(false),
