@@ -1,7 +1,8 @@
-// Threads that sort, fill maps and match patterns, for a number of seconds.
+// Threads that sort, fill maps and match patterns, for a number of seconds. Prints the rounds done.
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <random>
@@ -11,7 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
-static std::atomic<size_t> sink;
+static std::atomic<size_t> sink, rounds;
 
 static void sort_numbers(std::mt19937 &random) {
     std::vector<unsigned> numbers(20000);
@@ -45,8 +46,10 @@ int main(int argc, char **argv) {
                 count_words<std::map<std::string, int>>(random);
                 count_words<std::unordered_map<std::string, int>>(random);
                 match_lines(random);
+                rounds++;
             }
         });
     for (auto &thread : threads)
         thread.join();
+    printf("%zu\n", rounds.load());
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
@@ -43,16 +43,14 @@ const RECORDINGS: [Recording; 4] = [
         name: "cargo build --release, frame pointers",
         file: "cargo-release.data",
         flags: &["-g", "-F", "10000"],
-        workload: |setup| setup.cargo_build("release-build", &["--release", "-p", "ferf-analysis"]),
+        workload: |setup| setup.cargo_build("release-build", "--release"),
         jobs: &[FLAT, REPORT, SCRIPT],
     },
     Recording {
         name: "cargo build, DWARF",
         file: "cargo-debug.data",
         flags: &["--call-graph", "dwarf", "-F", "1500", "-m", "16M"],
-        workload: |setup| {
-            setup.cargo_build("debug-build", &["--config", "profile.dev.opt-level=0", "-p", "ferf-analysis"])
-        },
+        workload: |setup| setup.cargo_build("debug-build", crate::setup::UNOPTIMIZED),
         jobs: &[REPORT, SCRIPT],
     },
 ];
@@ -61,8 +59,10 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
     let mut rows = Vec::new();
     let (mut speeds, mut memories) = (Vec::new(), Vec::new());
     for recording in &RECORDINGS {
-        for (job, arguments) in
-            recording.jobs.iter().filter(|(job, _)| format!("{}: {job}", recording.name).contains(only))
+        for (job, arguments) in recording
+            .jobs
+            .iter()
+            .filter(|(job, _)| format!("analysis: {}: {job}", recording.name).contains(only))
         {
             let file = record(setup, recording)?;
             let arguments: Vec<OsString> =
@@ -123,7 +123,7 @@ fn faster_perf<'a>(setup: &'a Setup, arguments: &[OsString]) -> anyhow::Result<(
     best.with_context(|| format!("neither perf finished {arguments:?} in {MAX_SECONDS} s"))
 }
 
-fn size(setup: &Setup, file: &PathBuf) -> anyhow::Result<String> {
+fn size(setup: &Setup, file: &Path) -> anyhow::Result<String> {
     let samples =
         ferf_testkit::stdout(setup.command(&setup.ferf)?.args(["script", "-F", "tid", "-i"]).arg(file))
             .lines()

@@ -2,7 +2,9 @@
 
 mod analysis;
 mod measure;
+mod recorder;
 mod setup;
+mod stacks;
 
 use std::path::PathBuf;
 
@@ -23,5 +25,7 @@ struct Cli {
 
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
-    analysis::run(&Setup::new(&cli.dir)?, &cli.only)
+    let setup = Setup::new(&cli.dir)?;
+    analysis::run(&setup, &cli.only)?;
+    recorder::run(&setup, &cli.only)
 }
