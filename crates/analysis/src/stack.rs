@@ -1,10 +1,10 @@
 //! A sample's stack as plain addresses, from whichever of its fields hold it.
 
 use ferf_abi::{BranchSampleType, ByteOrder, CpuMode, Description, Sample, context};
-use ferf_unwind::{Arch, End, Located, Registers, Stack, Unwinder};
+use ferf_unwind::{Arch, End, Frame, Located, Registers, Stack, Unwinder};
 
 use crate::timeline::Segment;
-use crate::{Incomplete, SampleContext, Summary, Task};
+use crate::{GAP, Incomplete, SampleContext, Summary, Task};
 
 /// arm64's link register, stack pointer and instruction pointer, in perf's numbering.
 const ARM64_LR: u32 = 30;
@@ -37,7 +37,7 @@ impl StackWalker {
         let may_omit_caller =
             self.arch == Some(Arch::Arm64) && sample.user_registers.mask >> ARM64_LR & 1 != 0;
         let (mut mode, mut user_frames) = (CpuMode::User, 0);
-        let mut leaf = 0;
+        let (mut leaf, mut has_gap) = (0, false);
         for address in sample.callchain.iter() {
             if address >= context::MAX {
                 // What follows a deferral is a cookie, and what follows an unknown marker cannot be trusted.
@@ -57,41 +57,41 @@ impl StackWalker {
                 }
                 visit(mode, address, user_frames > 0);
                 user_frames += 1;
+                has_gap |= address == GAP;
             }
         }
         if has_copy {
-            self.unwind(context, |address| visit(CpuMode::User, address, false));
+            let (end, _) = self.unwind(context, |frame| visit(CpuMode::User, frame.address, false));
+            self.summary.count_stack(end);
         } else if has_branches {
             branch_call_stack(sample).for_each(|address| visit(CpuMode::User, address, false));
+        } else if has_gap {
+            self.summary.count_incomplete(Incomplete::Gap, 1);
+        } else if user_frames > 0 {
+            self.summary.gapless_chains += 1;
         }
     }
 
-    /// Visits the user frames of a stack copy, each at an address inside its current instruction.
-    /// Returns whether they reach the root.
+    /// Visits the user frames of a stack copy. Returns why they end, unless there is no stack to walk, and
+    /// the registers of the last frame if the copy was too short.
     #[inline]
-    pub fn unwind(&mut self, context: &SampleContext<'_, '_>, mut visit: impl FnMut(u64)) -> bool {
+    pub fn unwind(
+        &mut self,
+        context: &SampleContext<'_, '_>,
+        visit: impl FnMut(&Frame),
+    ) -> (Option<End>, Option<Box<Registers>>) {
         let (sampled, bytes) = (&context.sample.user_registers, context.sample.user_stack.bytes);
         let registers = self
             .arch
             .and_then(|arch| Registers::from_sample(arch, sampled.abi, sampled.mask, sampled.values.iter()));
-        let Some(mut registers) = registers else {
-            self.summary.count_incomplete(Incomplete::NoRules, 1);
-            return false;
-        };
+        let Some(mut registers) = registers else { return (Some(End::NoRegister), None) };
         // Inside exec or exit, the registers are those of a program that is gone.
         if bytes.is_empty() && context.task.find(CpuMode::User, registers.ip()).is_none() {
-            return true;
+            return (None, None);
         }
         let stack = Stack { start: registers.sp(), bytes, big_endian: self.big_endian };
-        let end =
-            self.unwinder.unwind(&mut registers, &stack, locator(context.task), |frame| visit(frame.address));
-        match end {
-            End::Root => self.summary.whole_stacks += 1,
-            End::StackCut { .. } => self.summary.count_incomplete(Incomplete::StackCut, 1),
-            End::NoBinary(missing) => self.summary.count_incomplete(Incomplete::Binary(missing), 1),
-            _ => self.summary.count_incomplete(Incomplete::NoRules, 1),
-        }
-        end == End::Root
+        let end = self.unwinder.unwind(&mut registers, &stack, locator(context.task), visit);
+        (Some(end), matches!(end, End::StackCut { .. }).then(|| Box::new(registers)))
     }
 
     /// An arm64 function that has no frame record leaves its caller out of the kernel's chain.
@@ -130,7 +130,7 @@ fn branch_call_stack<'a>(sample: &Sample<'a>) -> impl Iterator<Item = u64> + use
 }
 
 /// Finds a task's code. Most frames are in the same binary as the one before.
-fn locator<'t>(task: &Task<'t>) -> impl FnMut(u64) -> Option<Located<'t>> {
+pub(crate) fn locator<'t>(task: &Task<'t>) -> impl FnMut(u64) -> Option<Located<'t>> {
     let mut last: Option<&'t Segment> = None;
     move |address| {
         last = last.filter(|segment| segment.addresses.contains(&address));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use ferf_abi::{Damage, Malformed};
 use ferf_binaries::Missing;
+use ferf_unwind::End;
 
 /// Why an unwound stack does not reach its root.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -14,6 +15,8 @@ pub enum Incomplete {
     Binary(Missing),
     /// Some code on the stack has no usable unwind rules.
     NoRules,
+    /// The recorder stored a gap in place of frames that it could not be sure of.
+    Gap,
 }
 
 impl Incomplete {
@@ -23,6 +26,7 @@ impl Incomplete {
             Self::StackCut => "the stack is deeper than the copy of it that was recorded",
             Self::Binary(missing) => missing.reason(),
             Self::NoRules => "some code on the stack has no usable unwind tables",
+            Self::Gap => "the recorder could not be sure of some frames, and marked a gap",
         }
     }
 
@@ -32,6 +36,7 @@ impl Incomplete {
             Self::StackCut => "record with `ferf record -g`",
             Self::Binary(missing) => missing.remedy(),
             Self::NoRules => "build it with -fasynchronous-unwind-tables or with frame pointers",
+            Self::Gap => "record with a larger copy of the stack, such as --call-graph dwarf,65528",
         }
     }
 }
@@ -56,9 +61,11 @@ pub struct Summary {
     /// Whether records had to be released before their order was certain.
     pub overflowed_window: bool,
     /// Unwound stacks that reach their root.
-    pub whole_stacks: u64,
+    pub rooted_stacks: u64,
     /// The other unwound stacks, by cause.
     pub incomplete_stacks: Vec<(Incomplete, u64)>,
+    /// Stored call chains with user frames and no gap.
+    pub gapless_chains: u64,
 }
 
 impl Summary {
@@ -69,7 +76,24 @@ impl Summary {
 
     /// The number of stacks that were unwound, wholly or not.
     pub fn unwound_stacks(&self) -> u64 {
-        self.whole_stacks + self.incomplete_stacks.iter().map(|(_, count)| count).sum::<u64>()
+        self.whole_stacks() + self.incomplete_stacks.iter().map(|(_, count)| count).sum::<u64>()
+    }
+
+    /// The number of them that reach their root. The kernel's chains do not say whether they do, so stored
+    /// chains count only where a gap shows that they were unwound by a recorder that marks what is missing.
+    pub fn whole_stacks(&self) -> u64 {
+        let marks_gaps = self.incomplete_stacks.iter().any(|(cause, _)| *cause == Incomplete::Gap);
+        self.rooted_stacks + if marks_gaps { self.gapless_chains } else { 0 }
+    }
+
+    pub(crate) fn count_stack(&mut self, end: Option<End>) {
+        match end {
+            None => {}
+            Some(End::Root) => self.rooted_stacks += 1,
+            Some(End::StackCut { .. }) => self.count_incomplete(Incomplete::StackCut, 1),
+            Some(End::NoBinary(missing)) => self.count_incomplete(Incomplete::Binary(missing), 1),
+            Some(_) => self.count_incomplete(Incomplete::NoRules, 1),
+        }
     }
 
     pub(crate) fn count_malformed(&mut self, offset: u64, cause: Malformed) {
@@ -96,7 +120,8 @@ impl Summary {
         if let Some(damage) = &worker.first_malformed {
             self.note_malformed(damage.clone());
         }
-        self.whole_stacks += worker.whole_stacks;
+        self.rooted_stacks += worker.rooted_stacks;
+        self.gapless_chains += worker.gapless_chains;
         for (cause, count) in &worker.incomplete_stacks {
             self.count_incomplete(cause.clone(), *count);
         }

@@ -9,6 +9,7 @@ use ferf_abi::{ByteOrder, Chunk, EventSet, Record, RecordType, SampleId, Sideban
 use ferf_host::{Control, Errno, Host, Stop};
 
 use crate::duplicates::Duplicates;
+use crate::lookout::Lookout;
 use crate::opened::Opened;
 use crate::waiting::Watch;
 use crate::{CUT, Cuts};
@@ -29,6 +30,8 @@ pub(crate) struct Queue {
     pub events: EventSet,
     /// Dropped samples, by event.
     pub dropped: Vec<u64>,
+    /// Sees every chunk, if deep stacks are observed.
+    pub lookout: Option<Lookout>,
 }
 
 /// What the thread owns.
@@ -47,6 +50,7 @@ pub(crate) struct Drain {
 impl Drain {
     /// Runs until stopped, enabling the events at `enable_at`. Ends with each event's total of lost samples.
     pub fn run(mut self, mut enable_at: Option<Instant>) -> Result<(), Errno> {
+        ferf_host::wake_punctually();
         let mut had_records = false;
         while !self.stop.is_raised() {
             if enable_at.take_if(|time| *time <= Instant::now()).is_some() {
@@ -55,6 +59,7 @@ impl Drain {
             let until_enabling = enable_at.map(|time| time.saturating_duration_since(Instant::now()));
             let sleep = until_enabling.map_or(LONGEST_SLEEP, |wait| wait.min(LONGEST_SLEEP));
             let sleep = self.watch.as_ref().map_or(sleep, |watch| sleep.min(watch.longest_sleep()));
+            let sleep = self.queue.lookout.as_mut().map_or(sleep, |lookout| lookout.shorten(sleep));
             if !self.opened.rings.wait(&*self.host, &self.stop, sleep) && self.ends_with_threads {
                 break;
             }
@@ -105,6 +110,7 @@ impl Queue {
 
     fn send(&mut self, buffer: Vec<u8>, len: usize) {
         let mut chunk = Chunk { buffer, filled: 0..len, ..Chunk::default() };
+        self.lookout.iter_mut().for_each(|lookout| lookout.scan(&chunk, &self.events));
         if self.waiting.load(Ordering::Relaxed) > self.limit {
             let buffer = self.without_samples(&chunk);
             chunk = Chunk::from(buffer);

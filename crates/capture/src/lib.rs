@@ -10,6 +10,8 @@ mod duplicates;
 mod huge_text;
 mod limits;
 mod lineage;
+mod lookout;
+mod observer;
 mod opened;
 mod remote;
 mod rings;

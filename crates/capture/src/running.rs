@@ -154,7 +154,7 @@ fn modules(host: &dyn Host) -> BTreeMap<u64, (String, u64)> {
 }
 
 /// Reads `start-end rwxp offset major:minor inode path`.
-fn parse_mapping(pid: i32, line: &[u8]) -> Option<Mmap<'_>> {
+pub(crate) fn parse_mapping(pid: i32, line: &[u8]) -> Option<Mmap<'_>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, access, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);

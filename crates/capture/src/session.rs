@@ -10,10 +10,12 @@ use std::time::{Duration, Instant};
 use ferf_abi::{AttrFlags, ByteOrder, Chunk, Damage, Description, EventSet, RecordType, Sideband, Source};
 use ferf_events::Plan;
 use ferf_host::{Control, Errno, Host, Stop, machine};
+use ferf_unwind::live::LiveStacks;
 
 use crate::build_ids::{MappingWatcher, stamp};
 use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
+use crate::lookout::{Lookout, sole_stack_room};
 use crate::opened::Opened;
 use crate::running::Snapshot;
 use crate::waiting::{Waiting, Watch};
@@ -115,6 +117,7 @@ impl Session {
             limit: options.queue_bytes.unwrap_or_else(|| queue_limit(&*host, &opened.plan)),
             dropped: vec![0; events.len()],
             events: events.clone(),
+            lookout: None,
         };
         let duplicates = opened.may_repeat.then(|| Duplicates::new(events.clone()));
         let (ends_with_threads, cuts) = (target.is_attached(), options.cuts.clone());
@@ -159,6 +162,18 @@ impl Session {
     /// Shows `watcher` every mapping of code that [`Source::fill`] delivers from now on.
     pub fn watch_mappings(&mut self, watcher: MappingWatcher) {
         self.watcher = Some(watcher);
+    }
+
+    /// Arranges for stacks that outgrow their copies to be read from the running threads. It must precede
+    /// [`Self::start`], and needs events that name their clock.
+    pub fn observe_stacks(&mut self) -> io::Result<Option<LiveStacks>> {
+        let Some((drain, _)) = &mut self.idle else { return Ok(None) };
+        // The copies are not stored, so their unused room need not be moved.
+        let room = sole_stack_room(&self.description.events).unwrap_or(0);
+        drain.opened.rings.iter_mut().for_each(|ring| ring.skip_unused_stack(room));
+        let live;
+        (drain.queue.lookout, live) = Lookout::start(&drain.host, &self.description)?.unzip();
+        Ok(live)
     }
 
     /// Starts the events and the thread that reads their rings. A held command should be released next.

@@ -11,6 +11,7 @@ pub mod fake;
 mod handle;
 mod linux;
 pub mod machine;
+mod punctual;
 mod stop;
 mod workload;
 
@@ -21,6 +22,7 @@ use std::time::Duration;
 use ferf_abi::Attr;
 pub use handle::{Handle, Ring};
 pub use linux::{Linux, clock_now};
+pub use punctual::wake_punctually;
 pub use rustix::io::Errno;
 pub use stop::{Stop, die_of, note_user_signal};
 pub use workload::Workload;

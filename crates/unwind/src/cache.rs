@@ -2,11 +2,12 @@
 
 use std::hash::{BuildHasher, Hash, Hasher};
 
+use ferf_binaries::Image;
 use foldhash::fast::RandomState;
 use hashbrown::{HashMap, HashTable};
 
 use crate::dwarf::{Context, Description};
-use crate::rule::Plan;
+use crate::rule::{Plan, Rule};
 use crate::{Arch, CallFrameInfo, End, Located, exidx, idioms};
 
 /// The cache starts afresh at these sizes, which take about 20 MB in all.
@@ -76,6 +77,12 @@ impl Cache {
             None => self.add(place, info),
         };
         &self.plans.list[index as usize]
+    }
+
+    /// Whether the function has nothing on the stack at `address`, as when it jumps to another.
+    pub fn has_no_frame(&mut self, info: &CallFrameInfo, image: &Image, arch: Arch, address: u64) -> bool {
+        let plan = info.describe(image, arch, address).map(|it| it.plan_at(arch, address, &mut self.context));
+        !matches!(plan, Some(Plan::Step(rule)) if rule.cfa != Rule::leaf(arch, 0).cfa)
     }
 
     #[inline(never)]

@@ -3,7 +3,7 @@
 use gimli::{Encoding, Evaluation, EvaluationResult, EvaluationStorage, Format, Location, Piece, Value};
 
 use crate::dwarf::{Bytes, byte_order};
-use crate::{End, Registers, Stack};
+use crate::{End, Memory, Registers};
 
 /// Real expressions have about ten operations, and no loops.
 const MAX_OPERATIONS: u32 = 256;
@@ -21,12 +21,12 @@ pub(crate) fn evaluate(
     code: &[u8],
     cfa: Option<u64>,
     registers: &Registers,
-    stack: &Stack<'_>,
+    stack: &impl Memory,
 ) -> Result<u64, End> {
     let (arch, convention) = (registers.arch, registers.arch.convention());
     let encoding = Encoding { address_size: convention.word, format: Format::Dwarf32, version: 4 };
     let mut evaluation =
-        Evaluation::<_, Inline>::new_in(Bytes::new(code, byte_order(stack.big_endian)), encoding);
+        Evaluation::<_, Inline>::new_in(Bytes::new(code, byte_order(stack.is_big_endian())), encoding);
     evaluation.set_max_iterations(MAX_OPERATIONS);
     if let Some(cfa) = cfa {
         evaluation.set_initial_value(cfa);

@@ -7,7 +7,7 @@ use crate::cache::Cache;
 use crate::calls::{self, Call};
 use crate::registers::{Content, Reached};
 use crate::rule::Plan;
-use crate::{Arch, End, Located, Registers, Stack};
+use crate::{Arch, End, Located, Memory, Registers};
 
 /// A register that points further up the stack than this is taken to hold something else.
 const MAX_FRAME_SIZE: u64 = 1 << 20;
@@ -18,7 +18,7 @@ const MAX_FUNCTION_SIZE: u64 = 1 << 16;
 /// Moves `registers` to the frame that the frame pointer's record names. After an error they are as they were.
 pub(crate) fn cross<'m>(
     registers: &mut Registers,
-    stack: &Stack<'_>,
+    stack: &impl Memory,
     cache: &mut Cache,
     locate: &mut impl FnMut(u64) -> Option<Located<'m>>,
 ) -> Result<(), End> {
@@ -70,6 +70,7 @@ pub(crate) fn cross<'m>(
 
     // Nothing says where the function saved the other registers.
     registers.known = 0;
+    registers.return_slot = record.wrapping_add(word);
     registers.set(convention.fp, Content::Value(caller_record));
     (registers.ip, registers.sp, registers.reached) =
         (ip, record.wrapping_add(2 * word), Reached::FramePointer);

@@ -1,5 +1,6 @@
 //! One binary's unwind tables, and finding the entry for an address in them.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use ferf_binaries::{Binary, Image, Missing};
@@ -7,6 +8,7 @@ use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, Endianity, RunTimeEndi
 
 use crate::Arch;
 use crate::dwarf::{Bytes, Description, Fde, Table, byte_order};
+use crate::imports::Imports;
 
 /// Where a loaded section is. Asking for it by name at every address would be slow.
 #[derive(Clone, Copy)]
@@ -34,6 +36,7 @@ pub struct CallFrameInfo {
     eh_frame_and_header: OnceLock<[Option<Extent>; 2]>,
     eh_frame_index: OnceLock<Index>,
     debug_frame_index: OnceLock<Index>,
+    imports: OnceLock<Imports>,
 }
 
 impl CallFrameInfo {
@@ -44,11 +47,22 @@ impl CallFrameInfo {
             eh_frame_and_header: OnceLock::new(),
             eh_frame_index: OnceLock::new(),
             debug_frame_index: OnceLock::new(),
+            imports: OnceLock::new(),
         }
     }
 
     pub(crate) fn image(&self) -> Result<&Image, Missing> {
         self.binary.image()
+    }
+
+    pub(crate) fn imports(&self, image: &Image) -> &Imports {
+        self.imports.get_or_init(|| Imports::read(image))
+    }
+
+    /// The addresses of the described function that holds `address`.
+    pub(crate) fn function(&self, image: &Image, arch: Arch, address: u64) -> Option<Range<u64>> {
+        let fde = self.describe(image, arch, address).filter(|found| found.fde.contains(address))?.fde;
+        Some(fde.initial_address()..fde.end_address())
     }
 
     /// The entry that covers `address`, or else the nearest one before it.

@@ -9,20 +9,24 @@
 
 mod arch;
 mod cache;
+mod callers;
 mod calls;
 mod dwarf;
 mod exidx;
 mod expression;
 mod frame_pointer;
 mod idioms;
+mod imports;
 mod info;
+pub mod live;
 mod registers;
 mod rule;
 mod stack;
 mod walk;
 
 pub use arch::Arch;
+pub use callers::Fit;
 pub use info::CallFrameInfo;
 pub use registers::Registers;
-pub use stack::Stack;
+pub use stack::{Memory, Stack};
 pub use walk::{End, Frame, Located, Unwinder};

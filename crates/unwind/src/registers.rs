@@ -1,7 +1,7 @@
 //! The registers of one frame.
 
 use crate::arch::{Convention, IP, SLOTS, expand};
-use crate::{Arch, End, Stack};
+use crate::{Arch, End, Memory};
 
 const ABI_32: u64 = 1;
 const ABI_64: u64 = 2;
@@ -26,6 +26,8 @@ pub struct Registers {
     pub(crate) ip: u64,
     pub(crate) sp: u64,
     pub(crate) reached: Reached,
+    /// Where `ip` was read from, or zero.
+    pub(crate) return_slot: u64,
     /// Whether the frame has been visited, so that a resumed walk does not repeat it.
     pub(crate) visited: bool,
     /// The other registers, by slot.
@@ -72,6 +74,7 @@ impl Registers {
             ip,
             sp,
             reached: Reached::Interrupted,
+            return_slot: 0,
             visited: false,
             values,
             known,
@@ -89,8 +92,18 @@ impl Registers {
         self.sp
     }
 
+    /// The size of an address, in bytes.
+    pub fn word_size(&self) -> u8 {
+        self.arch.convention().word
+    }
+
+    /// The [`crate::Frame::address`] that a return slot with this content stands for.
+    pub fn call_address(&self, content: u64) -> u64 {
+        (content & self.arch.convention().code_mask).wrapping_sub(1)
+    }
+
     #[inline]
-    pub(crate) fn get(&self, slot: u8, convention: &Convention, stack: &Stack<'_>) -> Result<u64, End> {
+    pub(crate) fn get(&self, slot: u8, convention: &Convention, stack: &impl Memory) -> Result<u64, End> {
         if slot == convention.sp {
             return Ok(self.sp);
         }
@@ -116,7 +129,7 @@ impl Registers {
     }
 
     /// Loads the saved registers, so that the walk can go on without this part of the stack.
-    pub(crate) fn load_saved(&mut self, stack: &Stack<'_>) {
+    pub(crate) fn load_saved(&mut self, stack: &impl Memory) {
         let convention = self.arch.convention();
         let saved = self.in_memory;
         for slot in (0..=convention.general).filter(|slot| saved >> slot & 1 == 1) {

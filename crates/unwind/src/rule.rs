@@ -2,7 +2,7 @@
 
 use crate::arch::{Convention, SLOTS, SPARE};
 use crate::registers::{Content, Reached};
-use crate::{Arch, End, Registers, Stack, expression};
+use crate::{Arch, End, Memory, Registers, expression};
 
 /// x86-64's callee-saved registers fit in one group, and arm64's in two.
 const GROUP: usize = 6;
@@ -116,7 +116,7 @@ impl Rule {
         &self,
         registers: &mut Registers,
         convention: &Convention,
-        stack: &Stack<'_>,
+        stack: &impl Memory,
     ) -> Result<(), End> {
         let (
             &Cfa::Register { slot, offset },
@@ -129,7 +129,8 @@ impl Rule {
             return self.apply_in_full(registers, convention, stack);
         };
         let cfa = registers.get(slot, convention, stack)?.wrapping_add_signed(offset.into());
-        let ip = stack.read(cfa.wrapping_add_signed(return_offset.into()), convention.word)?;
+        let return_slot = cfa.wrapping_add_signed(return_offset.into());
+        let ip = stack.read(return_slot, convention.word)?;
         let mut save = |range: std::ops::Range<usize>| {
             for index in range {
                 let address = cfa.wrapping_add_signed(self.saved_offsets[index].into());
@@ -143,7 +144,7 @@ impl Rule {
         registers.known |= self.saved_mask;
         registers.in_memory |= self.saved_mask;
         registers.sp = cfa.wrapping_sub(convention.cfa_bias.into());
-        registers.ip = ip & convention.code_mask;
+        (registers.ip, registers.return_slot) = (ip & convention.code_mask, return_slot);
         Ok(())
     }
 
@@ -156,7 +157,7 @@ impl Rule {
         &self,
         registers: &mut Registers,
         convention: &Convention,
-        stack: &Stack<'_>,
+        stack: &impl Memory,
     ) -> Result<(), End> {
         let cfa = self.frame_address(registers, convention, stack)?;
         let callee = Callee { registers, convention, stack, cfa };
@@ -166,12 +167,13 @@ impl Rule {
             // The call that this frame made has overwritten its link register.
             return Err(End::NoRegister);
         }
-        let ip = callee.load(&self.return_address)? & convention.code_mask;
+        let return_address = callee.locate(&self.return_address)?;
+        let ip = callee.load(return_address)? & convention.code_mask;
         let mut sp = cfa.wrapping_sub(convention.cfa_bias.into());
         let mut contents = [Content::Unknown; SLOTS];
         for ((slot, source), content) in self.others.iter().zip(&mut contents) {
             if *slot == convention.sp {
-                sp = callee.load(source)?;
+                sp = callee.load(callee.locate(source)?)?;
             } else {
                 *content = callee.content(*slot, source)?;
             }
@@ -187,6 +189,7 @@ impl Rule {
             registers.set(*slot, content);
         }
         (registers.ip, registers.sp) = (ip, sp);
+        registers.return_slot = if let Content::SavedAt(slot) = return_address { slot } else { 0 };
         registers.reached = if self.kind == Kind::Signal { Reached::Interrupted } else { Reached::Returned };
         Ok(())
     }
@@ -195,7 +198,7 @@ impl Rule {
         &self,
         registers: &Registers,
         convention: &Convention,
-        stack: &Stack<'_>,
+        stack: &impl Memory,
     ) -> Result<u64, End> {
         let (slot, offset) = match self.cfa {
             Cfa::Expression(ref code) => return expression::evaluate(code, None, registers, stack),
@@ -230,7 +233,7 @@ impl Rule {
         &self,
         cfa: u64,
         convention: &Convention,
-        stack: &Stack<'_>,
+        stack: &impl Memory,
     ) -> Result<u64, End> {
         let Some((_, Source::AtOffset(offset))) = self.others.iter().find(|(slot, _)| *slot == convention.sp)
         else {
@@ -242,14 +245,14 @@ impl Rule {
 }
 
 /// The frame that a rule is leaving.
-struct Callee<'a> {
+struct Callee<'a, M> {
     registers: &'a Registers,
     convention: &'a Convention,
-    stack: &'a Stack<'a>,
+    stack: &'a M,
     cfa: u64,
 }
 
-impl Callee<'_> {
+impl<M: Memory> Callee<'_, M> {
     /// Compilers leave a register's rule in place after the epilogue has popped it.
     fn is_popped(&self, address: u64) -> bool {
         address < self.registers.sp
@@ -282,8 +285,8 @@ impl Callee<'_> {
         }
     }
 
-    fn load(&self, source: &Source) -> Result<u64, End> {
-        match self.locate(source)? {
+    fn load(&self, content: Content) -> Result<u64, End> {
+        match content {
             Content::Unknown => Err(End::NoRegister),
             Content::Value(value) => Ok(value),
             Content::SavedAt(address) => self.stack.read(address, self.convention.word),

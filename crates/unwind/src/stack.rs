@@ -13,10 +13,28 @@ pub struct Stack<'a> {
     pub big_endian: bool,
 }
 
-impl Stack<'_> {
-    /// Reads a number of four or eight bytes.
+/// What a walk reads a stack from.
+pub trait Memory {
+    /// Reads a number of four or eight bytes. What is not at hand gives [`End::missing`].
+    fn read(&self, address: u64, size: u8) -> Result<u64, End>;
+    /// Whether an address lies within the bounds of what is at hand. It keeps every walk finite.
+    fn surrounds(&self, address: u64) -> bool;
+    /// The byte order.
+    fn is_big_endian(&self) -> bool;
+}
+
+impl Memory for Stack<'_> {
     #[inline]
-    pub(crate) fn read(&self, address: u64, size: u8) -> Result<u64, End> {
+    fn surrounds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) <= self.bytes.len() as u64
+    }
+
+    fn is_big_endian(&self) -> bool {
+        self.big_endian
+    }
+
+    #[inline]
+    fn read(&self, address: u64, size: u8) -> Result<u64, End> {
         let offset = usize::try_from(address.wrapping_sub(self.start)).ok();
         let bytes = offset.and_then(|offset| self.bytes.get(offset..)).unwrap_or_default();
         let value = match (size, self.big_endian) {
@@ -26,12 +44,15 @@ impl Stack<'_> {
             (4, true) => bytes.first_chunk().map(|&word| u32::from_be_bytes(word).into()),
             _ => return Err(End::BadRule),
         };
-        value.ok_or_else(|| unreadable(address))
+        value.ok_or_else(|| End::missing(address))
     }
 }
 
-/// No stack lies in the first page or in the kernel's half, so more bytes would not help there.
-#[cold]
-fn unreadable(address: u64) -> End {
-    if (4096..1 << 63).contains(&address) { End::StackCut { address } } else { End::BadRule }
+impl End {
+    /// How a walk ends that lacks this address. No stack lies in the first page or in the kernel's half,
+    /// so more bytes would not help there.
+    #[cold]
+    pub fn missing(address: u64) -> Self {
+        if (4096..1 << 63).contains(&address) { Self::StackCut { address } } else { Self::BadRule }
+    }
 }

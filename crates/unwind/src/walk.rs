@@ -5,7 +5,7 @@ use ferf_binaries::Missing;
 use crate::cache::Cache;
 use crate::registers::Reached;
 use crate::rule::{Kind, Plan};
-use crate::{Arch, CallFrameInfo, Registers, Stack, calls, frame_pointer};
+use crate::{Arch, CallFrameInfo, Memory, Registers, calls, frame_pointer};
 
 /// How many steps of one walk may fail to move up the stack, as leaves, signals and switches of stack do.
 /// Every other step consumes some of the copy, so this makes each walk end.
@@ -33,6 +33,8 @@ pub struct Frame {
     pub address: u64,
     /// The stack pointer in this frame.
     pub sp: u64,
+    /// Where on the stack its return address was found; zero if it came from a register.
+    pub return_slot: u64,
     /// Whether the frame was reached by a frame pointer, from code with no call frame information.
     pub by_frame_pointer: bool,
 }
@@ -62,7 +64,8 @@ pub enum End {
 /// Walks stacks. Each thread has its own, which caches rules for all the processes that it sees.
 #[derive(Default)]
 pub struct Unwinder {
-    cache: Cache,
+    pub(crate) cache: Cache,
+    pub(crate) fits: crate::callers::Fits,
 }
 
 impl Unwinder {
@@ -78,7 +81,7 @@ impl Unwinder {
     pub fn unwind<'m>(
         &mut self,
         registers: &mut Registers,
-        stack: &Stack<'_>,
+        stack: &impl Memory,
         mut locate: impl FnMut(u64) -> Option<Located<'m>>,
         mut visit: impl FnMut(&Frame),
     ) -> End {
@@ -94,7 +97,7 @@ impl Unwinder {
     fn walk<'m>(
         &mut self,
         registers: &mut Registers,
-        stack: &Stack<'_>,
+        stack: &impl Memory,
         locate: &mut impl FnMut(u64) -> Option<Located<'m>>,
         visit: &mut impl FnMut(&Frame),
     ) -> Result<std::convert::Infallible, End> {
@@ -117,6 +120,7 @@ impl Unwinder {
                 visit(&Frame {
                     address,
                     sp: registers.sp,
+                    return_slot: registers.return_slot,
                     by_frame_pointer: registers.reached == Reached::FramePointer,
                 });
             }
@@ -136,8 +140,7 @@ impl Unwinder {
                     needs_call =
                         rule.kind == Kind::CallSitesOnly && registers.reached == Reached::Interrupted;
                     rule.apply(registers, convention, stack)?;
-                    let is_in_copy = sp.wrapping_sub(stack.start) <= stack.bytes.len() as u64;
-                    stalls += u32::from(registers.sp <= sp || !is_in_copy);
+                    stalls += u32::from(registers.sp <= sp || !stack.surrounds(sp));
                 }
                 Plan::FramePointer | Plan::Entry => {
                     frame_pointer::cross(registers, stack, &mut self.cache, locate)?

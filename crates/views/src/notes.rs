@@ -75,11 +75,11 @@ pub fn about_profile(profile: &Profile, names: &Names) -> Vec<String> {
 pub fn about_stacks(summary: &Summary) -> Vec<String> {
     let stacks = summary.unwound_stacks();
     let heading =
-        format!("{} of the stacks do not reach their root:", share(stacks - summary.whole_stacks, stacks));
+        format!("{} of the stacks do not reach their root:", share(stacks - summary.whole_stacks(), stacks));
     let causes = summary.incomplete_stacks.iter().map(|(cause, count)| {
         format!("  {}: {}; {}.", share(*count, stacks), cause.reason(), cause.remedy())
     });
-    (stacks > summary.whole_stacks).then_some(heading).into_iter().chain(causes).collect()
+    (stacks > summary.whole_stacks()).then_some(heading).into_iter().chain(causes).collect()
 }
 
 /// Never rounds something down to nothing.

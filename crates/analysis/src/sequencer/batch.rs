@@ -38,7 +38,7 @@ pub(super) struct Amendment {
 pub(crate) struct Batch {
     /// Its place among the batches.
     pub index: u64,
-    pub(super) timeline: Arc<Timeline>,
+    pub timeline: Arc<Timeline>,
     pub(super) chunks: Vec<Arc<Held>>,
     /// `None` for every record of the chunks, as they come.
     pub(super) items: Option<Vec<Item>>,

@@ -16,6 +16,7 @@ mod script;
 mod site;
 mod surviving_names;
 mod wall;
+mod whole_stacks;
 
 use std::process::Command;
 

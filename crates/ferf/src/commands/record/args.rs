@@ -14,7 +14,7 @@ use ferf_unwind::Arch;
 use super::values::{self, AttachedLevel, CallGraphMode, Cpus, Frequency, RingSize};
 
 /// Stack copies are cheap when they are unwound at once, and dear when they are stored.
-const UNWOUND_STACK_BYTES: u32 = 32 << 10;
+const UNWOUND_STACK_BYTES: u32 = 48 << 10;
 const KEPT_STACK_BYTES: u32 = 8 << 10;
 
 #[derive(clap::Args, Clone, Debug)]
@@ -219,7 +219,7 @@ impl Args {
             branches: self.branches(),
             excluded: only_if(self.all_user, AttrFlags::EXCLUDE_KERNEL)
                 | only_if(self.all_kernel, AttrFlags::EXCLUDE_USER),
-            clock: self.wall.clock(self.clockid),
+            clock: self.clock(),
             // To unwind, older perfs look for a file's first mapping, which is not executable.
             sideband: only_if(self.keep_stacks, AttrFlags::MMAP_DATA)
                 | only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
@@ -228,6 +228,13 @@ impl Args {
                 || self.control.is_wanted()
                 || self.delay.is_some_and(|delay| !delay.is_zero()),
         })
+    }
+
+    /// The samples' clock. Observations of live stacks are placed among the samples by it.
+    pub fn clock(&self) -> Option<i32> {
+        let unwinds =
+            !self.keep_stacks && matches!(self.stack_method(), Ok(Some(CallGraph::StackCopy { .. })));
+        self.wall.clock(self.clockid).or(unwinds.then_some(super::wall::CLOCK_MONOTONIC))
     }
 
     fn stack_method(&self) -> anyhow::Result<Option<CallGraph>> {

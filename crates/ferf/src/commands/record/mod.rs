@@ -26,6 +26,7 @@ use ferf_capture::{Session, Target, Totals};
 use ferf_events::Plan;
 use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
+use ferf_unwind::live::LiveStacks;
 use keeper::Keeper;
 use output::Recording;
 use series::Series;
@@ -105,7 +106,8 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let mut session = Session::open(host.clone(), plan, &target, &options, stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
     let mut keeper = Keeper::new(args, &mut session)?;
-    let features = features::describe(&*host, args.wall.clock(args.clockid));
+    let features = features::describe(&*host, args.clock());
+    let live = if args.keep_stacks { None } else { session.observe_stacks()? };
     let control = channel.and_then(|channel| {
         let (events, features) = (session.description().events.to_vec(), features.clone());
         let (remote, cuts, stop) = (session.remote()?, options.cuts.clone(), stop.clone());
@@ -133,7 +135,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let setup = series::Setup { args, path, events, window, create: &create, stop: stop.clone() };
     let mut recording = Series::create(setup).with_context(cannot_write)?;
     let listener = control.map(|(controlled, channel)| controlled.listen(channel)).transpose()?;
-    let copied = copy(&mut session, &mut recording, &mut keeper, ledger.as_mut(), unwinds, &stop);
+    let copied = copy(&mut session, &mut recording, &mut keeper, ledger.as_mut(), unwinds, live, &stop);
     let mut totals = session.totals();
     if let Some(ledger) = &ledger {
         (totals.samples, totals.sample_times) = ledger.samples();
@@ -211,6 +213,7 @@ fn copy(
     keeper: &mut Keeper,
     mut ledger: Option<&mut Ledger>,
     unwinds: bool,
+    live: Option<LiveStacks>,
     stop: &Stop,
 ) -> anyhow::Result<Option<f64>> {
     let search = keeper.search();
@@ -227,13 +230,14 @@ fn copy(
         }
         return Ok(None);
     }
-    let summary = unwinding::run(session, &ferf_analysis::Options { search, ..Default::default() }, write)?;
+    let summary =
+        unwinding::run(session, &ferf_analysis::Options { search, ..Default::default() }, live, write)?;
     ledger.map_or(Ok(()), |ledger| {
         let records = ledger.finish();
         keeper.note(&records);
         recording.write(&records)
     })?;
     let unwound = Some(summary.unwound_stacks()).filter(|&stacks| stacks > 0);
-    let share = unwound.map(|stacks| summary.whole_stacks as f64 / stacks as f64);
+    let share = unwound.map(|stacks| summary.whole_stacks() as f64 / stacks as f64);
     summary.damage.map_or(Ok(share), |damage| Err(damage.into()))
 }

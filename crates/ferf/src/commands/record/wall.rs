@@ -8,7 +8,7 @@ use ferf_events::{CallGraph, Plan, Sampling};
 use ferf_unwind::Arch;
 
 /// Unlike the kernel's own clock for events, ferf can read this one.
-const CLOCK_MONOTONIC: i32 = 1;
+pub const CLOCK_MONOTONIC: i32 = 1;
 const NANOSECONDS_PER_MILLISECOND: u64 = 1_000_000;
 
 #[derive(clap::Args, Clone, Debug)]
