@@ -43,9 +43,9 @@ fn setting_is(name: &str, recorded: &str) -> bool {
     fs::read_to_string(format!("/proc/sys/kernel/{name}")).is_ok_and(|value| value.trim_end() == recorded)
 }
 
-/// Whether the recording says that it was made on this machine.
+/// Whether the recording was made on this machine. One that does not say, as a killed perf's, is taken to be.
 pub(crate) fn is_recorded_host(options: &SearchOptions) -> bool {
-    options.recorded_hostname.as_ref().is_some_and(|name| setting_is("hostname", name))
+    options.recorded_hostname.as_ref().is_none_or(|name| setting_is("hostname", name))
 }
 
 /// Whether the recorded kernel is running: by build id if there is one, or else by release.

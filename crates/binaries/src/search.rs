@@ -34,7 +34,7 @@ pub struct SearchOptions {
     pub demangle: bool,
     /// The recorded kernel's release, which identifies it when there is no build id.
     pub recorded_release: Option<String>,
-    /// The recorded machine's name. Inodes are compared only if it is this machine's.
+    /// The recorded machine's name. Inodes are compared unless it is another machine's.
     pub recorded_hostname: Option<String>,
     /// The files of a recording that is in progress.
     pub held: Option<Arc<HeldFiles>>,

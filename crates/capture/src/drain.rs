@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-use ferf_abi::{ByteOrder, Chunk, EventSet, Record, RecordType, SampleId, Sideband};
+use ferf_abi::{ByteOrder, Chunk, EventSet, Record, RecordType, Records, SampleId, Sideband, misc};
 use ferf_host::{Control, Errno, Host, Stop};
 
 use crate::duplicates::Duplicates;
@@ -15,6 +15,9 @@ use crate::waiting::Watch;
 use crate::{CUT, Cuts};
 
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// The sleep after a program has started. It grows with the program's age, so that the files of a brief one
+/// are seen while it, or its container, is still there.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
 /// A chunk is sent on once it holds this much.
 const CHUNK_BYTES: usize = 256 << 10;
 const ORDER: ByteOrder = ByteOrder::NATIVE;
@@ -45,6 +48,7 @@ pub(crate) struct Drain {
     pub ends_with_threads: bool,
     pub duplicates: Option<Duplicates>,
     pub cuts: Cuts,
+    pub last_exec: Instant,
 }
 
 impl Drain {
@@ -57,7 +61,8 @@ impl Drain {
                 self.opened.control(Control::Enable)?;
             }
             let until_enabling = enable_at.map(|time| time.saturating_duration_since(Instant::now()));
-            let sleep = until_enabling.map_or(LONGEST_SLEEP, |wait| wait.min(LONGEST_SLEEP));
+            let usual = (self.last_exec.elapsed() / 2).clamp(SHORTEST_SLEEP, LONGEST_SLEEP);
+            let sleep = until_enabling.map_or(usual, |wait| wait.min(usual));
             let sleep = self.watch.as_ref().map_or(sleep, |watch| sleep.min(watch.longest_sleep()));
             let sleep = self.queue.lookout.as_mut().map_or(sleep, |lookout| lookout.shorten(sleep));
             if !self.opened.rings.wait(&*self.host, &self.stop, sleep) && self.ends_with_threads {
@@ -85,6 +90,11 @@ impl Drain {
                 len = start + duplicates.remove(index, &mut buffer[start..len]);
             }
             self.watch.iter_mut().for_each(|watch| watch.observe(index, &buffer[start..len]));
+            let is_exec =
+                |record: Record<'_>| record.kind == RecordType::COMM && record.misc & misc::COMM_EXEC != 0;
+            if Records::new(&buffer[start..len], ORDER).any(|(_, record)| is_exec(record)) {
+                self.last_exec = Instant::now();
+            }
             has_records |= len > 0;
             if len >= CHUNK_BYTES {
                 self.queue.send(buffer, len);

@@ -121,8 +121,17 @@ impl Session {
         };
         let duplicates = opened.may_repeat.then(|| Duplicates::new(events.clone()));
         let (ends_with_threads, cuts) = (target.is_attached(), options.cuts.clone());
-        let drain =
-            Drain { host, opened, stop: stop.clone(), queue, watch, ends_with_threads, duplicates, cuts };
+        let drain = Drain {
+            host,
+            opened,
+            stop: stop.clone(),
+            queue,
+            watch,
+            ends_with_threads,
+            duplicates,
+            cuts,
+            last_exec: Instant::now(),
+        };
         let [hostname, os_release, arch] = machine::uname().map(Some);
         Ok(Self {
             description: Description {

@@ -1,5 +1,6 @@
 //! Checks names, inlines and lines against binutils, LLVM and perf, on binaries built here.
 
+mod cache;
 mod fixture;
 mod kernel;
 mod layouts;

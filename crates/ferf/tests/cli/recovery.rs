@@ -70,8 +70,9 @@ fn what_a_killed_perf_left_is_recovered() {
         for flags in ["", "-z", "--call-graph dwarf -g"] {
             let Some(site) = Site::new() else { return };
             // perf writes only when a ring is half full.
+            let pages = if flags.contains("dwarf") { 256 } else { 4 };
             let line = format!(
-                "exec {} record -q -o perf.data -m 8 -e cpu-clock {flags} ./work idle",
+                "exec {} record -q -o perf.data -m {pages} -e cpu-clock {flags} ./work idle",
                 perf.display()
             );
             let (recorder, _) = site.start(&line);

@@ -16,13 +16,14 @@ pub fn describe(mut events: Vec<Event>, header: &mut Header) -> Description {
         header.warnings.push(Warning::BadGroups);
     }
     let stated_machine = features.elf_machine.as_ref().and_then(|elf| u16::try_from(elf.machine).ok());
+    let implied_machine = events.iter().find_map(|event| machine_with_registers(event.attr.sample_regs_user));
     Description {
         order: header.order,
         events: EventSet::new(events),
         arch: features.arch.clone(),
         elf_machine: stated_machine
             .filter(|&machine| machine != 0)
-            .or_else(|| elf_machine(features.arch.as_ref()?)),
+            .or_else(|| features.arch.as_deref().map_or(implied_machine, elf_machine)),
         hostname: features.hostname.clone(),
         os_release: features.os_release.clone(),
         build_ids: features.build_ids.clone().unwrap_or_default().0,
@@ -59,6 +60,20 @@ fn group_events(events: &mut [Event], groups: &[GroupDescription]) -> Option<()>
         first_free = end;
     }
     Some(())
+}
+
+/// A perf that was killed has not said what its machine is, but the registers that it asks for in order to
+/// unwind tell most machines apart. Those of i386 and Arm are alike, as are those of RISC-V and LoongArch.
+fn machine_with_registers(mask: u64) -> Option<u16> {
+    const ARM64_LINK: u64 = 1 << 30;
+    const ARM64_VECTOR_GRANULE: u64 = 1 << 46;
+    elf_machine(match mask & !ARM64_VECTOR_GRANULE {
+        0xff_0fff => "x86_64",
+        0x1_ffff_ffff | ARM64_LINK => "aarch64",
+        0x3_ffff_ffff => "s390x",
+        0x1fff_ffff_ffff => "ppc64",
+        _ => return None,
+    })
 }
 
 /// The ELF machine number of what `uname -m` printed.

@@ -31,7 +31,7 @@ pub enum Job {
 
 pub struct Filler {
     jobs: Sender<Job>,
-    thread: JoinHandle<Option<String>>,
+    thread: Option<JoinHandle<Option<String>>>,
 }
 
 impl Filler {
@@ -48,7 +48,7 @@ impl Filler {
             let cache = Cache::of(&search).filter(Cache::is_own);
             Work { cache, search, limit, maps: Vec::new(), has_added: false, warning: None }.run(&waiting)
         };
-        Ok(Self { jobs, thread: thread::Builder::new().name("ferf-cache".into()).spawn(work)? })
+        Ok(Self { jobs, thread: Some(thread::Builder::new().name("ferf-cache".into()).spawn(work)?) })
     }
 
     pub fn jobs(&self) -> Sender<Job> {
@@ -59,9 +59,16 @@ impl Filler {
         let _ = self.jobs.send(job);
     }
 
-    pub fn finish(self) -> Option<String> {
+    pub fn finish(&mut self) -> Option<String> {
         self.add(Job::Finish);
-        self.thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+        self.thread.take()?.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
+    }
+}
+
+/// A recording that ends in an error, as on a full disk, still needs its binaries.
+impl Drop for Filler {
+    fn drop(&mut self) {
+        self.finish();
     }
 }
 
