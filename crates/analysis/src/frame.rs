@@ -9,8 +9,9 @@ use ferf_binaries::{Binary, SourceFrame, Symbol};
 use crate::{Object, Unnamed};
 
 /// The call chain entry that stands for frames which could not be recovered. No code can be at this
-/// address, and it is just below the kernel's markers, so other tools show it as one unknown frame.
-pub const GAP: u64 = -4096_i64 as u64;
+/// address, so other tools show it as one unknown frame. It is no round number, since those turn up in
+/// chains that were walked without frame pointers.
+pub const GAP: u64 = 0xffff_ffff_ffff_6a97;
 
 /// What a [`GAP`] is shown as.
 pub const GAP_NAME: &str = "[missing frames]";
@@ -43,9 +44,15 @@ impl<'a> Frame<'a> {
     /// The function that holds the frame.
     pub fn symbol(&self) -> Result<Symbol, Unnamed> {
         let object = self.object.ok_or(Unnamed::Unmapped)?;
-        // A call that never returns can end its function. A signal trampoline is returned to with no call.
         let at_call = object.symbol(self.code_offset());
-        if self.is_return { at_call.or_else(|_| object.symbol(self.offset)) } else { at_call }
+        // A call that never returns can end its function, so the call decides. But a signal trampoline is
+        // returned to with no call, and the loader's `_start` goes on under another label.
+        let goes_on = |symbol: Symbol| symbol.end == self.offset && &*object.symbol_name(symbol) == "_start";
+        if self.is_return && at_call.ok().is_none_or(goes_on) {
+            object.symbol(self.offset).or(at_call)
+        } else {
+            at_call
+        }
     }
 
     /// The printable name of the frame's [`Self::symbol`].

@@ -31,8 +31,8 @@ pub(super) struct Item {
 pub(super) struct Amendment {
     /// The event and the period that a counter reading in the sample stands for.
     pub reading: Option<(usize, u64)>,
-    /// The whole call chain, with the user frames that the kernel wrote later.
-    pub callchain: Option<Arc<[u8]>>,
+    /// The whole call chain, with the user frames that the kernel wrote later, and the moment at which it did.
+    pub callchain: Option<(Arc<[u8]>, Stamp)>,
 }
 
 pub(crate) struct Batch {
@@ -98,7 +98,9 @@ impl Batch {
             let sample = &parsed.1;
             if filter.selects(sample) {
                 let task = &mut tasks[sample.tid as usize % 16];
-                task.seek(sample.pid, sample.tid, Stamp { time: sample.time, position });
+                let walked_at =
+                    amendment.and_then(|amendment| amendment.callchain.as_ref()).map(|(_, at)| *at);
+                task.seek(sample.pid, sample.tid, walked_at.unwrap_or(Stamp { time: sample.time, position }));
                 let sample = Some(SampleContext { sample, index, event: &description.events[index], task });
                 visit(Visit { record, offset, sample, task });
             }
@@ -135,7 +137,7 @@ fn parse_sample<'a>(
     let sample = &mut parsed.1;
     sample.parse_over(record, &description.events[index].attr)?;
     let Some(amendment) = amendment else { return Ok(index) };
-    if let Some(callchain) = &amendment.callchain {
+    if let Some((callchain, _)) = &amendment.callchain {
         sample.callchain = ferf_abi::Words::new(callchain, record.order);
     }
     let (index, period) = amendment.reading.unwrap_or((index, sample.period));

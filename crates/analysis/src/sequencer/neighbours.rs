@@ -8,6 +8,7 @@ use ferf_abi::{
 use foldhash::HashMap;
 
 use super::batch::{Amendment, Held, Item};
+use crate::timeline::Stamp;
 
 /// A sample whose user frames are still to come.
 struct Waiting {
@@ -43,8 +44,9 @@ impl Neighbours {
         if let Ok(Some(Sideband::CallchainDeferred { cookie, callchain })) = Sideband::parse(&record) {
             let tid = description.events.sample_id(&record).map_or(-1, |(_, id)| id.tid);
             for waiting in self.waiting.remove(&tid).unwrap_or_default() {
-                let user_frames = (waiting.cookie == cookie).then(|| callchain.as_bytes());
-                self.release(description, &waiting, user_frames.unwrap_or_default(), emit);
+                let user_frames =
+                    (waiting.cookie == cookie).then(|| (callchain.as_bytes(), stamp(held, item)));
+                self.release(description, &waiting, user_frames, emit);
             }
         }
         let sample =
@@ -64,24 +66,25 @@ impl Neighbours {
     pub fn finish(&mut self, description: &Description, emit: &mut impl FnMut(&Arc<Held>, Item, Amendment)) {
         let mut left: Vec<Waiting> = self.waiting.drain().flat_map(|(_, waiting)| waiting).collect();
         left.sort_by_key(|waiting| (waiting.item.time, waiting.item.chunk, waiting.item.offset));
-        left.iter().for_each(|waiting| self.release(description, waiting, &[], emit));
+        left.iter().for_each(|waiting| self.release(description, waiting, None, emit));
     }
 
     fn release(
         &mut self,
         description: &Description,
         waiting: &Waiting,
-        user_frames: &[u8],
+        user_frames: Option<(&[u8], Stamp)>,
         emit: &mut impl FnMut(&Arc<Held>, Item, Amendment),
     ) {
         let record = record_at(description, &waiting.held, waiting.item);
         let Some((event, sample)) = record.and_then(|record| description.events.sample(&record).ok()) else {
             return;
         };
+        let (user_frames, walked_at) = user_frames.unwrap_or((&[], stamp(&waiting.held, waiting.item)));
         let chain = sample.callchain.as_bytes();
         let mut callchain = chain[..chain.len() - 16].to_vec();
         Writer::new(&mut callchain, description.order).u64(context::USER).bytes(user_frames);
-        let callchain = Some(Arc::from(callchain));
+        let callchain = Some((Arc::from(callchain), walked_at));
         self.read_counters(description, event, &sample, |reading| {
             emit(&waiting.held, waiting.item, Amendment { reading, callchain: callchain.clone() });
         });
@@ -110,6 +113,10 @@ impl Neighbours {
             }
         }
     }
+}
+
+fn stamp(held: &Held, item: Item) -> Stamp {
+    Stamp { time: item.time, position: held.position + u64::from(item.offset) }
 }
 
 fn record_at<'a>(description: &Description, held: &'a Held, item: Item) -> Option<Record<'a>> {

@@ -57,6 +57,13 @@ fn counter_readings_and_compressed_records_are_printed_as_perf_prints_them() {
 }
 
 #[test]
+fn deferred_call_chains_are_printed_as_perf_prints_them() {
+    // A kernel that cannot defer gives ordinary chains.
+    let Some(recording) = Recording::of_calls("--call-graph fp,defer -e cpu-clock") else { return };
+    compare(&recording, "--no-inline -F tid,time,ip,dso");
+}
+
+#[test]
 fn slices_of_time_share_no_sample_and_miss_none() {
     let Some(recording) = Recording::of_calls("-e cpu-clock:u") else { return };
     let script = |flags: &str| stdout(&mut recording.ferf(&format!("script --ns {flags}")));

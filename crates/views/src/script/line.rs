@@ -243,7 +243,7 @@ impl<'a> Printer<'a> {
             [(Fields::DATA_PAGE_SIZE, sample.data_page_size), (Fields::CODE_PAGE_SIZE, sample.code_page_size)]
         {
             if fields.contains(field) {
-                let _ = write!(out, " {}", raw::size_name(size));
+                let _ = write!(out, " {}", if size == 0 { "N/A".into() } else { raw::size_name(size) });
             }
         }
     }
