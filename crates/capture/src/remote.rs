@@ -15,9 +15,11 @@ pub(crate) type Instance = Arc<[Handle]>;
 
 /// Starts and stops a session's events, but never the side-band. It does nothing once the session has ended.
 pub struct Remote {
-    /// Each group's event names and instances.
-    pub(crate) groups: Vec<(Vec<String>, Vec<Weak<[Handle]>>)>,
+    pub(crate) groups: Vec<RemoteGroup>,
 }
+
+/// A group's event names, and its instances.
+type RemoteGroup = (Vec<String>, Vec<Weak<[Handle]>>);
 
 impl Remote {
     /// Applies [`Control::Enable`] or [`Control::Disable`] to the events of this name, or to all.

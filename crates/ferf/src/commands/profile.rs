@@ -34,6 +34,10 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         args.record.output.as_deref() != Some(Path::new("-")),
         "profile reads its recording back, so -o must name a file"
     );
+    ensure!(
+        args.record.retention.switch_output.is_none(),
+        "profile shows one file; use --switch-output with record"
+    );
     args.record.wants_stacks = true;
     let recorded = record::record(&args.record, Path::new("perf.data"))?;
     let mut reader = Reader::open(&recorded.path)

@@ -327,6 +327,26 @@ fn a_flight_recorder_keeps_the_latest_samples_with_their_names() {
 }
 
 #[test]
+fn a_loss_is_told_only_by_the_file_that_suffered_it() {
+    let Some(bench) = Bench::new() else { return };
+    // The command holds the recorder still while its rings overflow.
+    let overflow = "kill -STOP $PPID; ./spin 100; kill -CONT $PPID; ./spin 100";
+    let script = format!("{overflow}; kill -USR2 $PPID; until ls perf.data.2*; do sleep 0.1; done");
+    let told =
+        errors(&bench.command("-e task-clock -m 1 --switch-output sh -c").arg(script).output().unwrap());
+    let number_after = |text: &str, words: &str| -> u64 {
+        text.split_once(words).map_or(0, |(_, rest)| rest.split_whitespace().next().unwrap().parse().unwrap())
+    };
+    let report = bench.perf(&bench.perfs[1], &format!("report --stdio -i {}", dumps(&bench)[1]));
+    assert!(number_after(&report, "Total Lost Samples: ") < number_after(&told, "lost "), "{told}{report}");
+    assert!(
+        bench
+            .perf(&bench.perfs[1], &format!("report --stats -i {}", dumps(&bench)[0]))
+            .contains("LOST events")
+    );
+}
+
+#[test]
 fn waiting_is_switched_too() {
     let Some((bench, _, mut talker)) = worker("--wall --switch-output") else { return };
     talker.work(400);

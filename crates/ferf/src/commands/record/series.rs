@@ -21,7 +21,7 @@ const PIECE: usize = 256 << 10;
 /// What the files came to.
 #[derive(Default)]
 pub struct Written {
-    /// The last of them.
+    /// The file, or the pattern of their names.
     pub path: PathBuf,
     pub samples: u64,
     pub bytes: u64,
@@ -135,8 +135,8 @@ impl<'a> Series<'a> {
         self.written.bytes += emptied.and(recording.finish(path, self.part.sample_times))?;
         self.written.path = path.into();
         if args.retention.switch_output.is_some() {
-            self.written.path = stamp(path)?;
-            retire(args, &mut self.finished, &self.written.path);
+            self.written.path.add_extension("<timestamp>");
+            retire(args, &mut self.finished, &stamp(path)?);
         }
         Ok(())
     }
