@@ -7,7 +7,7 @@ use foldhash::fast::RandomState;
 use hashbrown::{HashMap, HashTable};
 
 use crate::dwarf::{Context, Description};
-use crate::rule::{Plan, Rule};
+use crate::rule::{Cfa, Plan};
 use crate::{Arch, CallFrameInfo, End, Located, exidx, idioms};
 
 /// The cache starts afresh at these sizes, which take about 20 MB in all.
@@ -79,10 +79,12 @@ impl Cache {
         &self.plans.list[index as usize]
     }
 
-    /// Whether the function has nothing on the stack at `address`, as when it jumps to another.
-    pub fn has_no_frame(&mut self, info: &CallFrameInfo, image: &Image, arch: Arch, address: u64) -> bool {
-        let plan = info.describe(image, arch, address).map(|it| it.plan_at(arch, address, &mut self.context));
-        !matches!(plan, Some(Plan::Step(rule)) if rule.cfa != Rule::leaf(arch, 0).cfa)
+    /// How the frame's address is found at a link address, if that is described.
+    pub fn cfa(&mut self, info: &CallFrameInfo, image: &Image, arch: Arch, address: u64) -> Option<Cfa> {
+        match info.describe(image, arch, address)?.plan_at(arch, address, &mut self.context) {
+            Plan::Step(rule) => Some(rule.cfa),
+            _ => None,
+        }
     }
 
     #[inline(never)]

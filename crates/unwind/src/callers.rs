@@ -8,9 +8,10 @@ use foldhash::HashMap;
 use crate::cache::Cache;
 use crate::calls::{self, Call};
 use crate::imports::Import;
+use crate::rule::Rule;
 use crate::{Arch, CallFrameInfo, Located, Registers, Unwinder};
 
-const MAX_FITS: usize = 1 << 17;
+const MAX_ANSWERS: usize = 1 << 17;
 /// How much code is searched for tail calls, and through how many functions.
 const SEARCHED_BYTES: u64 = 64 << 10;
 const SEARCHED_FUNCTIONS: usize = 32;
@@ -28,8 +29,23 @@ pub enum Fit {
     Certain,
 }
 
-/// By the binary and the offset of the call, and of the callee.
-pub(crate) type Fits = HashMap<[(u32, u64); 2], Fit>;
+/// What has been worked out of pairs of a call and a callee, by their binaries and offsets.
+pub(crate) struct Answers<T>(HashMap<[(u32, u64); 2], T>);
+
+impl<T> Default for Answers<T> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<T: Copy> Answers<T> {
+    pub fn get(&mut self, pair: [Located<'_>; 2], work_out: impl FnOnce() -> T) -> T {
+        if self.0.len() >= MAX_ANSWERS {
+            self.0.clear();
+        }
+        *self.0.entry(pair.map(|place| (place.id, place.offset))).or_insert_with(work_out)
+    }
+}
 
 impl Unwinder {
     /// How the call at one [`crate::Frame::address`] fits the function around another.
@@ -41,12 +57,8 @@ impl Unwinder {
     ) -> Fit {
         let Some(call) = locate(call) else { return Fit::Impossible };
         let Some(callee) = locate(callee) else { return Fit::Possible };
-        if self.fits.len() >= MAX_FITS {
-            self.fits.clear();
-        }
-        let entry = self.fits.entry([call, callee].map(|place| (place.id, place.offset)));
-        *entry
-            .or_insert_with(|| fit(&mut self.cache, registers.arch, &call, &callee).unwrap_or(Fit::Possible))
+        let work_out = || fit(&mut self.cache, registers.arch, &call, &callee).unwrap_or(Fit::Possible);
+        self.fits.get([call, callee], work_out)
     }
 }
 
@@ -86,7 +98,7 @@ fn fit(cache: &mut Cache, arch: Arch, call: &Located<'_>, callee: &Located<'_>) 
     }
 }
 
-fn displaced(address: u64, distance: [u8; 4]) -> u64 {
+pub(crate) fn displaced(address: u64, distance: [u8; 4]) -> u64 {
     address.wrapping_add_signed(i32::from_le_bytes(distance).into())
 }
 
@@ -161,8 +173,10 @@ impl Search<'_> {
         Some(best)
     }
 
+    /// Whether the function has nothing on the stack here, as when it jumps to another.
     fn has_no_frame(&mut self, address: u64) -> bool {
-        self.cache.has_no_frame(self.info, self.image, Arch::X86_64, address)
+        let cfa = self.cache.cfa(self.info, self.image, Arch::X86_64, address);
+        cfa.is_none_or(|cfa| cfa == Rule::leaf(Arch::X86_64, 0).cfa)
     }
 
     fn jump(&mut self, from: &Range<u64>, target: u64) -> Option<Fit> {

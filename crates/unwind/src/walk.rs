@@ -3,6 +3,7 @@
 use ferf_binaries::Missing;
 
 use crate::cache::Cache;
+use crate::callers::{Answers, Fit};
 use crate::registers::Reached;
 use crate::rule::{Kind, Plan};
 use crate::{Arch, CallFrameInfo, Memory, Registers, calls, frame_pointer};
@@ -65,7 +66,8 @@ pub enum End {
 #[derive(Default)]
 pub struct Unwinder {
     pub(crate) cache: Cache,
-    pub(crate) fits: crate::callers::Fits,
+    pub(crate) fits: Answers<Fit>,
+    pub(crate) twins: Answers<bool>,
 }
 
 impl Unwinder {

@@ -21,7 +21,7 @@ const DISORDER: u64 = 20_000_000;
 const MAX_OVERLAP: usize = 32;
 const ADVICE_INTERVAL: u64 = 10_000_000;
 /// A frame this large is not read, but for what lies near its ends.
-const HUGE_FRAME: u64 = 16 << 10;
+pub(super) const HUGE_FRAME: u64 = 16 << 10;
 const FRAME_EDGE: u64 = 512;
 
 /// A walk that its sample's copy cut short.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ferf_unwind::{End, Fit, Frame, Memory, Unwinder};
 use foldhash::{HashMap, HashSet};
 
-use super::evidence::Cut;
+use super::evidence::{Cut, HUGE_FRAME};
 use super::history::{History, Snapshot};
 use crate::stack::locator;
 use crate::{GAP, Task};
@@ -69,6 +69,10 @@ impl Code<'_, '_> {
 
     fn fit(&mut self, call_and_callee: [u64; 2]) -> Fit {
         self.unwinder.fit(&self.cut.registers, call_and_callee, locator(self.task))
+    }
+
+    fn has_twin(&mut self, call_and_callee: [u64; 2]) -> bool {
+        self.unwinder.has_twin(call_and_callee, locator(self.task))
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
@@ -181,37 +185,47 @@ impl<'a> Trial<'a, '_> {
     fn accept(&mut self, links: &[Link]) -> usize {
         let shape = &self.code.cut.shape;
         let (mut witnesses, matched) = self.witnesses();
-        // What a frame leaves behind outlives it. Where it may have come and gone unseen, only its
-        // code can say who called it.
-        let mut may_be_stale = matched == 0 && !shape.overlap.is_empty();
-        let (mut callee, mut is_absent) = (shape.last.address, false);
-        let holds = |link: &&Link| {
-            let slot = link.frame.return_slot;
-            let needs_certainty = std::mem::take(&mut may_be_stale) || slot < self.highest_sp;
-            let callee = std::mem::replace(&mut callee, link.frame.address);
-            if slot == 0 {
-                return true;
+        let (mut callee, mut calls_huge_frame) = (shape.last, false);
+        for (index, link) in links.iter().enumerate() {
+            // What a frame leaves behind outlives it. Where it may have come and gone unseen, only the code
+            // can say who called it.
+            let is_unmatched = index == 0 && matched == 0 && !shape.overlap.is_empty();
+            let may_be_stale = is_unmatched || link.frame.return_slot < self.highest_sp;
+            let is_huge = link.frame.sp.saturating_sub(callee.sp) >= HUGE_FRAME;
+            if (is_huge || calls_huge_frame) && self.code.has_twin([link.frame.address, callee.address]) {
+                // The twin is called from somewhere else, perhaps in the same function.
+                if let Some(outer) = links.get(index + 1) {
+                    self.precedents.restless.entry(outer.frame.return_slot).or_insert(true);
+                }
+                return index;
             }
-            if !self.is_watched(slot) || self.precedents.contested.contains(&(slot, shape.last.sp)) {
+            // An address from a register follows from the frames inside it.
+            if link.frame.return_slot != 0 && !self.holds(link, callee.address, may_be_stale, &mut witnesses)
+            {
+                return index;
+            }
+            (callee, calls_huge_frame) = (link.frame, is_huge);
+        }
+        links.len()
+    }
+
+    fn holds(&mut self, link: &Link, callee: u64, mut may_be_stale: bool, witnesses: &mut Witnesses) -> bool {
+        let (slot, cut) = (link.frame.return_slot, self.code.cut);
+        if !self.is_watched(slot) || self.precedents.contested.contains(&(slot, cut.shape.last.sp)) {
+            return false;
+        }
+        if self.runs(slot).any(|(_, content)| cut.registers.call_address(content) != link.frame.address) {
+            if self.has_rival(link, callee, witnesses) {
                 return false;
             }
-            let call_address = |content| self.code.cut.registers.call_address(content);
-            if self.runs(slot).any(|(_, content)| call_address(content) != link.frame.address) {
-                if self.has_rival(link, callee, &mut witnesses) {
-                    return false;
-                }
-                let is_present = |side: Snapshot<'_>| witnesses.any_in(&(side.number..side.number + 1));
-                is_absent = !is_present(self.before) || !is_present(self.after);
-                if is_absent && !self.is_usual(&witnesses) {
-                    return false;
-                }
-                if is_absent && link.fit != Fit::Certain {
-                    return false;
-                }
+            let is_witness = |side: Snapshot<'_>| witnesses.any_in(&(side.number..side.number + 1));
+            let is_absent = !is_witness(self.before) || !is_witness(self.after);
+            if is_absent && !self.is_usual(witnesses) {
+                return false;
             }
-            link.fit == Fit::Certain || !needs_certainty
-        };
-        links.iter().take_while(holds).count()
+            may_be_stale |= is_absent;
+        }
+        link.fit == Fit::Certain || !may_be_stale
     }
 
     /// Whether the nearest observations read a slot, and enough of the others.
@@ -262,11 +276,7 @@ impl<'a> Trial<'a, '_> {
             if slot <= floor || !self.is_watched(slot) {
                 break;
             }
-            let was_read = |run: &Range<u64>| self.history.at(run.start).is_some_and(|it| it.covers(slot));
-            let seen = self.runs(slot).filter(|(run, content)| *content != 0 || was_read(run));
-            let mut calls: Vec<_> = seen.map(|run| self.code.cut.registers.call_address(run.1)).collect();
-            calls.sort_unstable();
-            calls.dedup();
+            let (calls, returns) = self.calls_around(frame);
             let precedent = self.precedents.restless.get(&slot).copied();
             if calls == [frame.address] && precedent.is_none() && slot >= self.highest_sp {
                 frames.push(frame.address.wrapping_add(1));
@@ -276,12 +286,33 @@ impl<'a> Trial<'a, '_> {
                 precedent != Some(false)
                     && calls.iter().all(|&call| self.code.function_start(call) == Some(start))
             });
-            if calls.len() > 1 {
+            if returns {
                 self.precedents.restless.insert(slot, start.is_some());
             }
             frames.extend(start.map(|start| start + 1));
             break;
         }
         frames
+    }
+
+    /// The distinct calls in a frame's slot, near the sample or between sightings of the frame, and whether it
+    /// was seen to leave and come back. What came before it or replaced it for good does not count.
+    fn calls_around(&self, frame: &Frame) -> (Vec<u64>, bool) {
+        let (slot, registers) = (frame.return_slot, &self.code.cut.registers);
+        let was_read = |run: &Range<u64>| self.history.at(run.start).is_some_and(|it| it.covers(slot));
+        let seen = self.runs(slot).filter(|(run, content)| *content != 0 || was_read(run));
+        let runs: Vec<_> = seen.map(|(run, content)| (run, registers.call_address(content))).collect();
+        let near = self.before.number.saturating_sub(MIN_OBSERVATIONS)..self.after.number + MIN_OBSERVATIONS;
+        let is_own = |(_, call): &(Range<u64>, u64)| *call == frame.address;
+        let life = runs.iter().position(is_own).unwrap_or(0)..runs.iter().rposition(is_own).unwrap_or(0);
+        let returns = runs[life.clone()].iter().any(|run| !is_own(run));
+        let counted = runs
+            .iter()
+            .enumerate()
+            .filter(|(index, (run, _))| life.contains(index) || run.start < near.end && near.start < run.end);
+        let mut calls: Vec<_> = counted.map(|(_, &(_, call))| call).collect();
+        calls.sort_unstable();
+        calls.dedup();
+        (calls, returns)
     }
 }

@@ -147,6 +147,24 @@ fn no_rhythm_gives_a_wrong_caller() {
     }
 }
 
+/// Called through a pointer, the huge frame has no callers that its code could show.
+#[test]
+fn observations_alone_find_callers_that_take_turns() {
+    let by_pointer = ALTERNATING.replace("return huge(", "return (*(__typeof__(huge) *volatile[]){huge})(");
+    let Some(lab) = Lab::new(&by_pointer) else { return };
+    for arguments in ["300 50 50", "300 1000 1000", "100 400000 400000"] {
+        assert_no_wrong_caller(&lab.record(arguments));
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_caller_too_rare_to_be_observed_is_found_in_the_code() {
+    let never_b = ALTERNATING.replace("        caller_b();", "        if (limit < 0) caller_b();");
+    let Some(lab) = Lab::new(&never_b) else { return };
+    assert_eq!(share(&lab.record("200"), is_whole), 0.0);
+}
+
 #[test]
 fn held_samples_reach_the_file_while_the_program_idles() {
     let idles = HUGE_FRAME.replace("    return 0;", "    return getchar() != -1;");
