@@ -59,11 +59,12 @@ impl Cache {
         &self.root
     }
 
-    /// Whether it is, or would be made in a folder that is, this user's. Under `sudo -E` it is not.
+    /// Whether it is this user's, or would be made in no other user's folder. Under `sudo -E` it is not.
     pub fn is_own(&self) -> bool {
-        let folder =
-            fs::metadata(&self.root).or_else(|_| fs::metadata(self.root.parent().unwrap_or(&self.root)));
-        folder.is_ok_and(|folder| Some(folder.uid()) == host::user())
+        let root = std::path::absolute(&self.root).unwrap_or_default();
+        let owner = |(depth, folder)| Some((depth, fs::metadata(folder).ok()?.uid()));
+        let nearest = root.ancestors().enumerate().find_map(owner);
+        nearest.is_some_and(|(depth, owner)| Some(owner) == host::user() || (depth > 0 && owner == 0))
     }
 
     /// The entry with this build id. A link that leads out of the cache is none.

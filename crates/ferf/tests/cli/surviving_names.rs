@@ -135,6 +135,13 @@ fn only_what_was_hit_is_cached_and_only_when_wanted() {
         "{list}"
     );
     assert_eq!(site.run("$FERF buildid-cache -M perf.data"), "");
+    let foreign = "mkdir foreign; chown 65534 foreign; HOME=foreign $FERF record ./work; ls -A foreign";
+    assert_eq!(site.run(foreign), "");
+    site.run("export PERF_BUILDID_DIR=small/cache; FERF_CACHE_MIB=1 $FERF record -g ./work");
+    assert!(
+        site.run("du -sk --apparent-size small").split('\t').next().unwrap().parse::<u32>().unwrap() < 1300
+    );
+    assert!(site.run("PERF_BUILDID_DIR=small/cache $FERF buildid-cache -l").contains("/work\n"));
     assert!(site.refusal("FERF_CACHE_MIB=1G $FERF record true").contains("FERF_CACHE_MIB"));
 }
 
