@@ -92,8 +92,8 @@ fn every_view_shows_the_true_number_of_lost_samples() {
         let before = text.split_once(words).unwrap_or_else(|| panic!("no {words} in {text}")).0;
         before.rsplit(' ').next().unwrap().parse().unwrap()
     };
-    for recorder in ["$FERF record", "$FERF profile", &format!("{} record", perf.display())] {
-        let said = site.run(&format!("{recorder} -e page-faults -c 1 -m 16 ./faulter 2>&1"));
+    for recorder in ["$FERF record -m 4", "$FERF profile -m 64", &format!("{} record -m 4", perf.display())] {
+        let said = site.run(&format!("{recorder} -e page-faults -c 1 ./faulter 2>&1"));
         let samples = site.run("$FERF script -i perf.data -G -F tid").lines().count() as u64;
         let told = |command: &str| site.run(&format!("$FERF {command} -i perf.data 2>&1 >/dev/null"));
         let lost = number_before(&told("report"), " samples (");
