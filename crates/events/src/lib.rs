@@ -5,7 +5,6 @@
 //! an event, [`Plan::concede`] takes the next step down, and [`explain`] says why there is none left.
 
 mod ladder;
-mod names;
 mod plan;
 mod pmu;
 mod privilege;
@@ -13,6 +12,7 @@ mod refusal;
 mod sampling;
 mod spec;
 
+use ferf_tables::names;
 pub use ladder::{Refused, harmless_attr};
 pub use plan::{Plan, PlannedEvent, PlannedGroup};
 pub use pmu::Pmu;

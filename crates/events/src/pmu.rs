@@ -1,7 +1,7 @@
 //! The PMUs in sysfs, with their formats and aliases.
 
 use ferf_abi::{Attr, EventType};
-use ferf_host::machine::PMU_FOLDER;
+use ferf_host::machine::{PMU_FOLDER, is_core_pmu};
 use ferf_host::{Host, cpu_list};
 
 use crate::spec::{Term, parse_terms};
@@ -25,7 +25,7 @@ impl Pmu {
         let read = |name: String| {
             let file = |file: &str| host.text(&format!("{PMU_FOLDER}/{name}/{file}"));
             let (kind, own_cpus) = (EventType(file("type")?.parse().ok()?), file("cpus"));
-            let is_core = own_cpus.is_some() || name == "cpu" || name == "cpum_cf";
+            let is_core = is_core_pmu(&name, own_cpus.is_some());
             let cpus = own_cpus.or_else(|| file("cpumask")).and_then(|list| cpu_list::parse(&list));
             Some(Self { name, kind, is_core, cpus })
         };

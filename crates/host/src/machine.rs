@@ -7,6 +7,11 @@ pub const PMU_FOLDER: &str = "/sys/bus/event_source/devices";
 /// Where sysfs describes the CPUs.
 pub const CPU_FOLDER: &str = "/sys/devices/system/cpu";
 
+/// Whether a PMU is that of a kind of CPU core, given whether its folder has a `cpus` file.
+pub fn is_core_pmu(name: &str, lists_cpus: bool) -> bool {
+    lists_cpus || name == "cpu" || name == "cpum_cf"
+}
+
 /// The number in `/proc/sys/kernel/NAME`.
 pub fn setting(host: &dyn Host, name: &str) -> Option<i64> {
     host.text(&format!("/proc/sys/kernel/{name}"))?.parse().ok()

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-const MAY_USE: [(&str, &[&str]); 11] = [
+const MAY_USE: [(&str, &[&str]); 12] = [
     ("abi", &[]),
     ("kernel-types", &[]),
     ("debuginfod", &[]),
@@ -10,7 +10,8 @@ const MAY_USE: [(&str, &[&str]); 11] = [
     ("unwind", &["binaries"]),
     ("perfdata", &["abi", "kernel-types"]),
     ("host", &["abi"]),
-    ("events", &["abi", "host", "kernel-types"]),
+    ("tables", &["abi", "host"]),
+    ("events", &["abi", "host", "tables", "kernel-types"]),
     ("capture", &["abi", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "unwind"]),
     ("views", &["abi", "kernel-types", "binaries", "perfdata", "analysis"]),

@@ -2,9 +2,12 @@
 
 use ferf_abi::EventType;
 
-pub(crate) const CYCLES: u64 = 0;
-pub(crate) const CPU_CLOCK: u64 = 0;
-pub(crate) const DUMMY: u64 = 9;
+/// The config of `cycles`.
+pub const CYCLES: u64 = 0;
+/// The config of `cpu-clock`.
+pub const CPU_CLOCK: u64 = 0;
+/// The config of `dummy`.
+pub const DUMMY: u64 = 9;
 
 /// Spellings by config. Those after the bar are what Arm's drivers call the event in sysfs.
 const HARDWARE: [&str; 10] = [
@@ -37,11 +40,11 @@ const SOFTWARE: [&str; 12] = [
 
 /// Each cache's spellings, and a bit for each operation that it has.
 const CACHES: [(&str, u8); 7] = [
-    ("l1-dcache l1-data l1-d l1d", 0b111),
-    ("l1-icache l1-instruction l1-i l1i", 0b101),
-    ("llc l2", 0b111),
-    ("dtlb d-tlb data-tlb", 0b111),
-    ("itlb i-tlb instruction-tlb", 0b001),
+    ("L1-dcache l1-data l1-d l1d", 0b111),
+    ("L1-icache l1-instruction l1-i l1i", 0b101),
+    ("LLC l2", 0b111),
+    ("dTLB d-tlb data-tlb", 0b111),
+    ("iTLB i-tlb instruction-tlb", 0b001),
     ("branch bpu btb bpc", 0b001),
     ("node", 0b111),
 ];
@@ -49,8 +52,23 @@ const OPERATIONS: [&str; 3] =
     ["loads load read", "stores store write", "prefetches prefetch speculative-read speculative-load"];
 const RESULTS: [&str; 2] = ["refs reference ops access", "misses miss"];
 
+/// What the counting program measures itself, in nanoseconds.
+pub const TIMES: [&str; 3] = ["duration_time", "user_time", "system_time"];
+
+/// The usual name of every generic event, with its second spelling if it has one.
+pub fn all() -> Vec<(String, Option<&'static str>)> {
+    let plain = HARDWARE.iter().chain(&SOFTWARE).map(|row| {
+        let mut words = row.split(' ').take_while(|&word| word != "|");
+        (words.next().unwrap_or(row).to_owned(), words.next())
+    });
+    let endings = ["loads", "load-misses", "stores", "store-misses", "prefetches", "prefetch-misses"];
+    let caches = CACHES.iter().filter_map(|(row, _)| row.split(' ').next());
+    let caches = caches.flat_map(|cache| endings.map(|ending| format!("{cache}-{ending}")));
+    plain.chain(caches.filter(|name| generic(name).is_some()).map(|name| (name, None))).collect()
+}
+
 /// The type and config of a generic event.
-pub(crate) fn generic(name: &str) -> Option<(EventType, u64)> {
+pub fn generic(name: &str) -> Option<(EventType, u64)> {
     let name = name.to_ascii_lowercase();
     let find = |table: &[&str]| {
         table.iter().position(|row| row.split(' ').take_while(|&word| word != "|").any(|word| word == name))
@@ -61,12 +79,12 @@ pub(crate) fn generic(name: &str) -> Option<(EventType, u64)> {
 }
 
 /// The names under which a PMU may list a generic hardware event.
-pub(crate) fn sysfs_spellings(config: u64) -> impl Iterator<Item = &'static str> {
+pub fn sysfs_spellings(config: u64) -> impl Iterator<Item = &'static str> {
     HARDWARE.get(config as usize).into_iter().flat_map(|row| row.split(' ')).filter(|&word| word != "|")
 }
 
 /// The code in `r1a8` or `r0x1a8`.
-pub(crate) fn raw(name: &str) -> Option<u64> {
+pub fn raw(name: &str) -> Option<u64> {
     let digits = name.strip_prefix("r0x").or_else(|| name.strip_prefix('r'))?;
     u64::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
 }
@@ -83,7 +101,7 @@ fn cache(name: &str) -> Option<u64> {
 /// The row that has a spelling with which `text` begins, and what follows its dash.
 fn take_word<'a, const N: usize>(text: &'a str, rows: [&str; N]) -> Option<(u8, &'a str)> {
     rows.iter().zip(0..).find_map(|(row, index)| {
-        let mut rests = row.split(' ').filter_map(|word| text.strip_prefix(word));
+        let mut rests = row.split(' ').filter_map(|word| text.strip_prefix(&word.to_ascii_lowercase()));
         Some((index, rests.find_map(|rest| rest.strip_prefix('-').or(rest.is_empty().then_some("")))?))
     })
 }
