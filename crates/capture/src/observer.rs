@@ -24,11 +24,14 @@ const MAX_READ: u64 = 16 << 20;
 const MARGIN: u64 = 8 << 10;
 /// The observations that a thread gets at first, and after each piece of advice.
 const LEASE: u32 = 256;
+/// This many samples end any pause.
+const MAX_UNOBSERVED: u32 = 12;
 
 // Times are in nanoseconds.
 const SHORTEST_PAUSE: u64 = 400_000;
-/// Keeps reading to about a twentieth of the thread's own time.
-const PAUSE_PER_BYTE: u64 = 4;
+/// Large stacks are read less often, and less still once the first lease has gathered evidence.
+const FIRST_PAUSE_PER_BYTE: u64 = 4;
+const PAUSE_PER_BYTE: u64 = 12;
 /// A thread that hops between stacks is not worth a search of the mappings each time.
 const PAUSE_BETWEEN_SEARCHES: u64 = 20_000_000;
 /// One deep process is often followed by another, which may be short.
@@ -63,8 +66,8 @@ struct Thread {
     blocks: HashMap<u64, Box<[u8]>>,
     observations: u64,
     lease: u32,
-    /// Whether it has run since it was last observed.
-    has_run: bool,
+    /// Its samples since it was last observed. Without any, it has not run, and is not observed again.
+    unobserved: u32,
     due: u64,
     observed: u64,
     seen: u64,
@@ -93,7 +96,8 @@ impl Observer {
     pub fn run(mut self, inbox: &Receiver<News>) {
         ferf_host::wake_punctually();
         loop {
-            let due = self.threads.values().filter(|thread| thread.has_run).map(|thread| thread.due).min();
+            let due =
+                self.threads.values().filter(|thread| thread.unobserved > 0).map(|thread| thread.due).min();
             let wait =
                 due.map_or(Duration::MAX, |due| Duration::from_nanos(due.saturating_sub(now(self.clock))));
             let first = inbox.recv_timeout(wait);
@@ -101,8 +105,8 @@ impl Observer {
             let time = now(self.clock);
             first.into_iter().chain(inbox.try_iter()).for_each(|news| self.hear(news, time));
             for (&tid, thread) in &mut self.threads {
-                if thread.has_run
-                    && (is_last || thread.due <= time)
+                if thread.unobserved > 0
+                    && (is_last || thread.due <= time || thread.unobserved >= MAX_UNOBSERVED)
                     && let Some(observation) = thread.observe(&*self.host, tid, self.clock, &mut self.buffer)
                 {
                     self.alert_until.store(time + ALERT_FOR, Ordering::Relaxed);
@@ -157,7 +161,7 @@ impl Thread {
         if self.region.contains(&sp) {
             let needed = sighting.outer_half.saturating_sub(MARGIN).max(sp);
             self.lowest[0] = Some(self.lowest[0].map_or(needed, |lowest| lowest.min(needed)));
-            self.has_run = true;
+            self.unobserved += 1;
         }
     }
 
@@ -184,7 +188,7 @@ impl Thread {
         clock: i32,
         buffer: &mut Vec<u8>,
     ) -> Option<Observation> {
-        (self.has_run, self.lease) = (false, self.lease.saturating_sub(1));
+        (self.unobserved, self.lease) = (0, self.lease.saturating_sub(1));
         let (mut spans, mut size) = (self.wanted(), 0);
         let began = now(clock);
         for span in &mut spans {
@@ -195,7 +199,8 @@ impl Thread {
             size += (span.end - span.start) as usize;
         }
         let time = began..now(clock);
-        self.due = began + SHORTEST_PAUSE.max(size as u64 * PAUSE_PER_BYTE);
+        let per_byte = if self.observations < LEASE.into() { FIRST_PAUSE_PER_BYTE } else { PAUSE_PER_BYTE };
+        self.due = began + SHORTEST_PAUSE.max(size as u64 * per_byte);
         if size == 0 {
             return None;
         }
