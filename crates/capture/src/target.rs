@@ -1,6 +1,7 @@
 //! What to watch, and the threads, CPUs and control groups that it comes to.
 
 use ferf_abi::printable;
+use ferf_events::Plan;
 use ferf_host::{Host, Subject, cpu_list, machine};
 
 use crate::Error;
@@ -42,6 +43,30 @@ impl Target {
         matches!(self, Self::Processes(_) | Self::Threads(_))
     }
 
+    /// Whether every task that it names has exited.
+    pub(crate) fn has_ended(&self, host: &dyn Host) -> bool {
+        let is_over = |&tid: &i32| stat_fields(host, tid).is_none_or(|fields| fields.starts_with(['Z', 'X']));
+        self.threads(host).iter().all(is_over)
+    }
+
+    /// The CPUs on which it is watched.
+    pub(crate) fn cpus<'a>(&'a self, online: &'a [u32]) -> &'a [u32] {
+        if let Self::Cpus { cpus: Some(cpus), .. } = self { cpus } else { online }
+    }
+
+    /// Drops the groups that have no CPU to run on. Each event must keep a copy on some PMU.
+    pub(crate) fn drop_absent_groups(&self, plan: &mut Plan, online: &[u32]) -> Result<(), Error> {
+        let cpus = self.cpus(online);
+        let asked: Vec<_> = plan.events().map(|event| (event.origin, event.name.clone())).collect();
+        plan.groups.retain(|group| cpus.iter().any(|&cpu| group.covers(cpu)));
+        if let Some((_, name)) =
+            asked.iter().find(|(origin, _)| plan.events().all(|event| event.origin != *origin))
+        {
+            return Err(Error(format!("{name} is on none of the chosen CPUs")));
+        }
+        Ok(())
+    }
+
     /// Checks that what it names exists.
     pub(crate) fn check(&self, host: &dyn Host, online: &[u32]) -> Result<(), Error> {
         if online.is_empty() {
@@ -66,10 +91,19 @@ pub(crate) fn threads_of(host: &dyn Host, pid: i32) -> Vec<i32> {
     machine::ids_in(host, &format!("/proc/{pid}/task"))
 }
 
+/// What follows the name in a thread's `stat` file, from its state on.
+pub(crate) fn stat_fields(host: &dyn Host, tid: i32) -> Option<String> {
+    Some(host.text(&format!("/proc/{tid}/task/{tid}/stat"))?.rsplit_once(") ")?.1.into())
+}
+
+/// The control group of the event that was asked for in place `origin`.
+pub(crate) fn cgroup_of(cgroups: &[String], origin: usize) -> Option<&String> {
+    if let [only] = cgroups { Some(only) } else { cgroups.get(origin) }.filter(|name| !name.is_empty())
+}
+
 /// Whom the event that was asked for in place `origin` watches on a CPU.
 pub(crate) fn cpu_subject(host: &dyn Host, cgroups: &[String], origin: usize) -> Result<Subject, Error> {
-    let name = if let [only] = cgroups { Some(only) } else { cgroups.get(origin) };
-    let Some(name) = name.filter(|name| !name.is_empty()) else { return Ok(Subject::Everything) };
+    let Some(name) = cgroup_of(cgroups, origin) else { return Ok(Subject::Everything) };
     let root = machine::cgroup_root(host)
         .ok_or_else(|| Error("no control groups are mounted; mount cgroup2 on /sys/fs/cgroup".into()))?;
     let folder = format!("{root}/{}", name.trim_start_matches('/'));

@@ -163,7 +163,7 @@ impl PlannedEvent {
         limit_call_chain(&mut self.attr);
         self.note_modifier('u');
         notices.push(format!(
-            "recording user space only, as kernel.perf_event_paranoid is {paranoid}; the kernel needs 1, or root"
+            "measuring user space only, as kernel.perf_event_paranoid is {paranoid}; the kernel needs 1, or root"
         ));
         true
     }

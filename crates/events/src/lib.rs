@@ -4,6 +4,7 @@
 //! for a host's [`Pmu`]s, and [`Sampling::apply`] makes the plan one that records. When the kernel refuses
 //! an event, [`Plan::concede`] takes the next step down, and [`explain`] says why there is none left.
 
+mod counting;
 mod ladder;
 mod plan;
 mod pmu;
@@ -12,6 +13,7 @@ mod refusal;
 mod sampling;
 mod spec;
 
+pub use counting::{CountingPlan, TOOL_EVENTS, tool_event};
 use ferf_tables::names;
 pub use ladder::{Refused, harmless_attr};
 pub use plan::{Plan, PlannedEvent, PlannedGroup};

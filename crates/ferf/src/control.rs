@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::Context;
 use ferf_abi::{Event, printable};
@@ -15,13 +16,21 @@ use ferf_views::raw::{EventDetail, write_events};
 #[derive(clap::Args, Clone, Debug)]
 pub struct ControlArgs {
     /// Obey enable, disable, evlist, ping, snapshot and stop from fifo:CTL[,ACK] or fd:CTL[,ACK]
-    #[arg(long, value_name = "CHANNEL", help_heading = "Sampling")]
+    #[arg(long, value_name = "CHANNEL", help_heading = "Control")]
     control: Option<Address>,
 }
 
 impl ControlArgs {
     pub fn is_wanted(&self) -> bool {
         self.control.is_some()
+    }
+
+    pub fn check_delay(&self, delay: Duration) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            delay != Duration::MAX || self.is_wanted(),
+            "-D -1 waits for an enable command, so it needs --control"
+        );
+        Ok(())
     }
 
     /// Call this before opening anything else.

@@ -4,6 +4,7 @@ mod commands;
 mod control;
 mod debuginfod;
 mod input;
+mod measured;
 mod output;
 mod progress;
 mod selection;

@@ -80,6 +80,11 @@ impl End {
     }
 }
 
+/// A copy of an inherited descriptor, which must be open for writing.
+pub fn writer(number: i32) -> io::Result<File> {
+    End::Descriptor(number).open(OFlags::RDONLY)
+}
+
 /// What the other program asks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {

@@ -46,6 +46,7 @@ struct RingState {
 struct State {
     files: BTreeMap<String, Vec<u8>>,
     rules: Vec<Rule>,
+    counts: Option<fn(&Opened) -> [u64; 3]>,
     after_opening: Option<fn(&Fake, &Opened)>,
     events: BTreeMap<i32, Opened>,
     opened: i32,
@@ -89,6 +90,11 @@ impl Fake {
     pub fn refuse(&self, rule: impl Fn(&Opened) -> Option<Errno> + Send + 'static) -> &Self {
         self.state().rules.push(Box::new(rule));
         self
+    }
+
+    /// Decides what each event reads: its count, the time enabled and the time running.
+    pub fn count(&self, reading: fn(&Opened) -> [u64; 3]) {
+        self.state().counts = Some(reading);
     }
 
     /// Lets the machine change while events are being opened.
@@ -232,8 +238,12 @@ impl Host for Fake {
         let event = self.state().events.get(&event.0).cloned().ok_or(Errno::BADF)?;
         let mut bytes = Vec::new();
         let mut w = Writer::new(&mut bytes, ByteOrder::NATIVE);
-        w.u64(0);
-        for (field, value) in [(ReadFormat::ID, event.id), (ReadFormat::LOST, event.lost)] {
+        let [value, enabled, running] = self.state().counts.map_or([0; 3], |reading| reading(&event));
+        w.u64(value);
+        let times = [(ReadFormat::TOTAL_TIME_ENABLED, enabled), (ReadFormat::TOTAL_TIME_RUNNING, running)];
+        for (field, value) in
+            times.into_iter().chain([(ReadFormat::ID, event.id), (ReadFormat::LOST, event.lost)])
+        {
             if event.attr.read_format.contains(field) {
                 w.u64(value);
             }

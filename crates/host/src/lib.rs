@@ -10,6 +10,7 @@ pub mod cpu_list;
 pub mod fake;
 mod handle;
 mod linux;
+mod locale;
 pub mod machine;
 mod punctual;
 mod stop;
@@ -22,10 +23,11 @@ use std::time::Duration;
 use ferf_abi::Attr;
 pub use handle::{Handle, Ring};
 pub use linux::{Linux, clock_now};
+pub use locale::number_marks;
 pub use punctual::wake_punctually;
 pub use rustix::io::Errno;
 pub use stop::{Stop, die_of, note_user_signal};
-pub use workload::Workload;
+pub use workload::{Usage, Workload};
 
 /// An open event's number. [`Handle`] owns one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

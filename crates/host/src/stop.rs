@@ -1,6 +1,6 @@
 //! The request to end a measurement: from a signal, the command's exit or another thread.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -52,6 +52,13 @@ impl Stop {
         if !self.0.is_raised.swap(true, Ordering::SeqCst) {
             // A sleeper that misses this sees the flag at its next time-out.
             let _ = (&self.0.waker).write(&[0]);
+        }
+    }
+
+    /// Undoes [`Self::raise`], for the next of several runs. A signal is not undone.
+    pub fn lower(&self) {
+        if self.0.is_raised.swap(false, Ordering::SeqCst) {
+            let _ = (&self.0.sleeper).read_exact(&mut [0]);
         }
     }
 

@@ -4,10 +4,11 @@
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Child, Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
@@ -73,21 +74,50 @@ impl Workload {
     }
 
     /// Sends SIGTERM if the child still runs, and waits. `None` if it never started, or that signal ended it.
-    pub fn finish(mut self) -> io::Result<Option<ExitStatus>> {
-        use std::os::unix::process::ExitStatusExt;
-        let Some(mut child) = self.child.take() else { return Ok(None) };
-        let was_running = terminate(&mut child);
-        let status = child.wait()?;
-        Ok((!was_running || status.signal() != Some(libc::SIGTERM)).then_some(status))
+    pub fn finish(self) -> io::Result<Option<ExitStatus>> {
+        self.finish_with_usage().map(|(status, _)| status)
+    }
+
+    /// As [`Self::finish`], and also tells what the child used. `on_exit` has been raised when this returns.
+    pub fn finish_with_usage(mut self) -> io::Result<(Option<ExitStatus>, Usage)> {
+        let Some(child) = self.child.take() else { return Ok(Default::default()) };
+        let was_running = terminate(&child);
+        // Nothing more is sent: this waits for the thread that waits for the child.
+        let _ = self.spawned.recv();
+        // SAFETY: zeros are a valid rusage, and the call writes only to it and to the status.
+        let (reaped, status, usage) = unsafe {
+            let (mut status, mut usage) = (0, std::mem::zeroed::<libc::rusage>());
+            (libc::wait4(self.pid, &mut status, 0, &mut usage), ExitStatus::from_raw(status), usage)
+        };
+        if reaped < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let [user, system] = [usage.ru_utime, usage.ru_stime]
+            .map(|time| Duration::new(time.tv_sec as u64, 1000 * time.tv_usec as u32));
+        let usage = Usage { user, system, peak_bytes: 1024 * usage.ru_maxrss as u64 };
+        Ok(((!was_running || status.signal() != Some(libc::SIGTERM)).then_some(status), usage))
     }
 }
 
-fn terminate(child: &mut Child) -> bool {
-    matches!(child.try_wait(), Ok(None)) && kill_process(Pid::from_child(child), Signal::TERM).is_ok()
+/// What a child and the descendants that it waited for have used.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// CPU time in their own code.
+    pub user: Duration,
+    /// CPU time in the kernel.
+    pub system: Duration,
+    /// The most memory that any one of them had resident.
+    pub peak_bytes: u64,
+}
+
+fn terminate(child: &Child) -> bool {
+    let (pid, look) =
+        (Pid::from_child(child), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT);
+    matches!(waitid(WaitId::Pid(pid), look), Ok(None)) && kill_process(pid, Signal::TERM).is_ok()
 }
 
 impl Drop for Workload {
     fn drop(&mut self) {
-        self.child.as_mut().map(terminate);
+        self.child.as_ref().map(terminate);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! [`report`], [`folded`] and [`flame_graph`] show a profile; [`script`] prints samples in time order; [`raw`]
 //! shows the container and its records as they are. [`notes`] words what any of them had to leave out.
+//! [`stat`] prints counts.
 
 mod digits;
 pub mod flame_graph;
@@ -12,3 +13,4 @@ pub mod raw;
 pub mod report;
 pub mod script;
 mod source_line;
+pub mod stat;

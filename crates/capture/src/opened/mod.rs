@@ -158,14 +158,7 @@ impl Opened {
 
 /// Drops the groups that have no CPU to run on, and says whether the others follow new tasks.
 fn prepare(plan: &mut Plan, target: &Target, options: &Options, online: &[u32]) -> Result<(), Error> {
-    let cpus = if let Target::Cpus { cpus: Some(cpus), .. } = target { cpus } else { online };
-    let asked: Vec<_> = plan.events().map(|event| (event.origin, event.name.clone())).collect();
-    plan.groups.retain(|group| cpus.iter().any(|&cpu| group.covers(cpu)));
-    if let Some((_, name)) =
-        asked.iter().find(|(origin, _)| plan.events().all(|event| event.origin != *origin))
-    {
-        return Err(Error(format!("{name} is on none of the chosen CPUs")));
-    }
+    target.drop_absent_groups(plan, online)?;
     let inherits = !matches!(target, Target::Cpus { .. }) && options.inherits && !options.is_per_thread;
     plan.events_mut().for_each(|event| event.attr.flags.set(AttrFlags::INHERIT, inherits));
     // Ids tell a thread's own events from those that it inherited. Several events have them already.

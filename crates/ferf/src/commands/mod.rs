@@ -11,6 +11,7 @@ mod profile;
 mod record;
 mod report;
 mod script;
+mod stat;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,9 @@ pub enum Command {
     /// Sample a command, running tasks or whole CPUs into a perf.data
     #[command(after_help = record::EXAMPLES)]
     Record(Box<record::Args>),
+    /// Count events of a command, running tasks or whole CPUs
+    #[command(after_help = stat::EXAMPLES)]
+    Stat(Box<stat::Args>),
     /// Show where a recording's samples fell
     Report(Box<report::Args>),
     /// Print a recording's samples in time order
@@ -44,6 +48,7 @@ impl Command {
         match self {
             Self::Profile(args) => profile::run(*args),
             Self::Record(args) => record::run(&args),
+            Self::Stat(args) => stat::run(&args),
             Self::Report(args) => report::run(&args),
             Self::Script(args) => script::run(&args),
             Self::Export(args) => export::run(&args),

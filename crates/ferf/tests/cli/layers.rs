@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-const MAY_USE: [(&str, &[&str]); 12] = [
+const MAY_USE: [(&str, &[&str]); 13] = [
     ("abi", &[]),
     ("kernel-types", &[]),
     ("debuginfod", &[]),
@@ -12,9 +12,10 @@ const MAY_USE: [(&str, &[&str]); 12] = [
     ("host", &["abi"]),
     ("tables", &["abi", "host"]),
     ("events", &["abi", "host", "tables", "kernel-types"]),
-    ("capture", &["abi", "host", "events"]),
+    ("counts", &["abi"]),
+    ("capture", &["abi", "counts", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "unwind"]),
-    ("views", &["abi", "kernel-types", "binaries", "perfdata", "analysis"]),
+    ("views", &["abi", "counts", "kernel-types", "binaries", "perfdata", "analysis"]),
 ];
 
 #[test]

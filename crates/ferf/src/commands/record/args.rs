@@ -11,7 +11,8 @@ use ferf_events::{CallGraph, Rate, Sampling};
 use ferf_host::{Host, machine};
 use ferf_unwind::Arch;
 
-use super::values::{self, AttachedLevel, CallGraphMode, Cpus, Frequency, RingSize};
+use super::values::{self, AttachedLevel, CallGraphMode, Frequency, RingSize};
+use crate::measured::{self, TargetArgs};
 
 /// Stack copies are cheap when they are unwound at once, and dear when they are stored.
 const UNWOUND_STACK_BYTES: u32 = 48 << 10;
@@ -24,29 +25,11 @@ pub struct Args {
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
 
-    /// Record these running processes
-    #[arg(short, long, value_delimiter = ',', value_parser = values::task_id, help_heading = "Target")]
-    #[arg(conflicts_with_all = ["tid", "all_cpus", "cpu", "cgroup"])]
-    pid: Vec<i32>,
-    /// Record these running threads
-    #[arg(short, long, value_delimiter = ',', value_parser = values::task_id, help_heading = "Target")]
-    #[arg(conflicts_with_all = ["all_cpus", "cpu", "cgroup"])]
-    tid: Vec<i32>,
-    /// Record every CPU (the default without a command)
-    #[arg(short, long, help_heading = "Target")]
-    all_cpus: bool,
-    /// Record these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_parser = values::cpus, help_heading = "Target")]
-    cpu: Option<Cpus>,
-    /// Record one control group, or one for each event in turn
-    #[arg(short = 'G', long, value_delimiter = ',', value_name = "NAME", help_heading = "Target")]
-    cgroup: Vec<String>,
+    #[command(flatten)]
+    target: TargetArgs,
     /// Use a ring for each thread, not each CPU; implies --no-inherit
     #[arg(long, conflicts_with_all = ["all_cpus", "cpu", "cgroup"], help_heading = "Target")]
     per_thread: bool,
-    /// Do not follow new threads and children
-    #[arg(short = 'i', long, help_heading = "Target")]
-    no_inherit: bool,
 
     /// Events to sample: NAME, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS [default: cycles]
     #[arg(short, long, help_heading = "Sampling")]
@@ -60,7 +43,7 @@ pub struct Args {
     count: Option<u64>,
     /// Wait this many milliseconds before sampling; -1 waits for --control
     #[arg(short = 'D', long, value_name = "MS", allow_negative_numbers = true, help_heading = "Sampling")]
-    #[arg(value_parser = values::delay)]
+    #[arg(value_parser = measured::delay)]
     delay: Option<Duration>,
     #[command(flatten)]
     pub control: crate::control::ControlArgs,
@@ -148,15 +131,7 @@ pub struct Args {
 impl Args {
     /// What to watch, unless it is the command.
     pub fn other_target(&self) -> Option<Target> {
-        let watches_cpus = self.all_cpus || self.cpu.is_some() || !self.cgroup.is_empty();
-        if !self.pid.is_empty() {
-            Some(Target::Processes(self.pid.clone()))
-        } else if !self.tid.is_empty() {
-            Some(Target::Threads(self.tid.clone()))
-        } else {
-            let (cpus, cgroups) = (self.cpu.clone().map(|cpus| cpus.0), self.cgroup.clone());
-            (watches_cpus || self.command.is_empty()).then_some(Target::Cpus { cpus, cgroups })
-        }
+        self.target.other(self.command.is_empty())
     }
 
     /// Refuses flags that cannot all be honoured, given how many events were named.
@@ -164,15 +139,12 @@ impl Args {
         self.wall.refuse(&[
             ("--keep-stacks", self.keep_stacks),
             ("--control", self.control.is_wanted()),
-            ("-C", self.cpu.is_some()),
-            ("-G", !self.cgroup.is_empty()),
+            ("-C", self.target.cpu.is_some()),
+            ("-G", !self.target.cgroup.is_empty()),
         ])?;
         let is_lbr = matches!(self.call_graph, Some(CallGraphMode::Lbr));
         let copies_stacks = matches!(self.call_graph, None | Some(CallGraphMode::Dwarf(_)));
-        anyhow::ensure!(
-            self.delay != Some(Duration::MAX) || self.control.is_wanted(),
-            "-D -1 waits for an enable command, so it needs --control"
-        );
+        self.control.check_delay(self.delay.unwrap_or_default())?;
         anyhow::ensure!(copies_stacks || !self.keep_stacks, "--keep-stacks needs -g or --call-graph dwarf");
         anyhow::ensure!(
             !is_lbr || self.branches().is_empty(),
@@ -182,12 +154,7 @@ impl Args {
             !self.per_thread || !matches!(self.other_target(), Some(Target::Cpus { .. })),
             "--per-thread needs a command, -p or -t"
         );
-        anyhow::ensure!(
-            self.cgroup.len() <= events,
-            "-G names {} control groups, and each needs an event of its own; repeat -e",
-            self.cgroup.len()
-        );
-        Ok(())
+        self.target.check(events)
     }
 
     fn branches(&self) -> BranchSampleType {
@@ -255,7 +222,7 @@ impl Args {
 
     pub fn session_options(&self, host: &dyn Host) -> ferf_capture::Options {
         ferf_capture::Options {
-            inherits: !self.no_inherit && self.tid.is_empty(),
+            inherits: !self.target.no_inherit && self.target.tid.is_empty(),
             is_per_thread: self.per_thread,
             ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
             queue_bytes: None,

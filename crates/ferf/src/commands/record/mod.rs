@@ -2,7 +2,7 @@
 
 mod args;
 mod build_ids;
-mod features;
+pub(super) mod features;
 mod keeper;
 mod output;
 mod retention;
@@ -14,10 +14,10 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 pub use args::Args;
 use ferf_abi::{ByteOrder, Chunk, EventSet, Source, printable};
 use ferf_analysis::unwinding;
@@ -32,6 +32,7 @@ use output::Recording;
 use series::Series;
 
 use crate::control::Controlled;
+use crate::measured;
 
 pub const EXAMPLES: &str = "Examples:
   ferf record -g ./server --port 80                    a command, with call stacks
@@ -55,9 +56,7 @@ pub struct Recorded {
 impl Recorded {
     /// The command's exit code. If a signal ended it, this process dies of the same one.
     pub fn pass_on_status(&self) -> ExitCode {
-        let code =
-            self.status.signal().inspect(|&signal| ferf_host::die_of(signal)).map(|signal| 128 + signal);
-        ExitCode::from(code.or(self.status.code()).unwrap_or(1) as u8)
+        measured::pass_on(self.status)
     }
 
     /// The number of samples, and the share of whole stacks.
@@ -97,7 +96,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     args.retention.check(output)?;
 
     let stop = Stop::new()?;
-    let mut workload = prepare_command(args, output, &stop)?;
+    let mut workload = measured::prepare(&args.command, matches!(output, Output::Stdout), &stop)?;
     stop.catch_signals()?;
     let target = args.other_target().or(workload.as_ref().map(|workload| Target::Command(workload.pid())));
     let target = target.context("there is nothing to record; give a command")?;
@@ -117,7 +116,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     // The output is made only once the command runs, so that a mistyped one costs no earlier recording.
     session.start()?;
     if let Some(workload) = &mut workload {
-        workload.start().map_err(|error| exec_error(args, &error))?;
+        workload.start().map_err(|error| ferf_capture::Error::cannot_run(&args.command[0], &error))?;
     }
     let cannot_write = || format!("cannot write {}", path.display());
     let events = &session.description().events;
@@ -180,30 +179,6 @@ fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
     args.check(plan.events().map(|event| event.origin + 1).max().unwrap_or(0))?;
     args.wall.apply(args.sampling(host)?, &mut plan)?;
     Ok(plan)
-}
-
-fn prepare_command(args: &Args, output: Output<'_>, stop: &Stop) -> anyhow::Result<Option<Workload>> {
-    let Some((program, arguments)) = args.command.split_first() else { return Ok(None) };
-    let mut command = Command::new(program);
-    command.args(arguments);
-    if matches!(output, Output::Stdout) {
-        command.stdout(io::stderr());
-    }
-    Ok(Some(Workload::prepare(command, stop.clone()).context("cannot start a process")?))
-}
-
-fn exec_error(args: &Args, error: &io::Error) -> anyhow::Error {
-    let program = &args.command[0];
-    let remedy = match error.kind() {
-        io::ErrorKind::NotFound if !Path::new(program).exists() => "; check its name, and PATH",
-        io::ErrorKind::NotFound if !program.as_bytes().contains(&b'/') => {
-            "; put ./ before a program in this folder"
-        }
-        io::ErrorKind::NotFound => "; it exists, so its interpreter is what is missing",
-        io::ErrorKind::PermissionDenied => "; it must be a file with execute permission",
-        _ => "",
-    };
-    anyhow!("cannot run {}: {error}{remedy}", printable(program.as_bytes()))
 }
 
 /// Moves the session's records to the recording. Returns the share of whole stacks, if it unwinds.

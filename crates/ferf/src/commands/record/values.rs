@@ -1,12 +1,10 @@
 //! The values of `record`'s flags, as perf spells them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use ferf_abi::Record;
-use ferf_host::cpu_list;
 
 const LARGEST_RING: usize = 1 << 30;
 pub const HIGHEST_LEVEL: i32 = 22;
@@ -49,17 +47,6 @@ impl clap::FromArgMatches for AttachedLevel {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Cpus(pub Vec<u32>);
-
-pub fn cpus(text: &str) -> Result<Cpus, &'static str> {
-    cpu_list::parse(text).filter(|cpus| !cpus.is_empty()).map(Cpus).ok_or("give CPUs as in 0,2-3")
-}
-
-pub fn task_id(text: &str) -> Result<i32, &'static str> {
-    text.trim().parse().ok().filter(|&id| id > 0).ok_or("give the number of a process or a thread")
-}
-
 #[derive(Clone, Copy, Debug)]
 pub enum Frequency {
     Hertz(u64),
@@ -71,14 +58,6 @@ pub fn frequency(text: &str) -> Result<Frequency, &'static str> {
         return Ok(Frequency::Highest);
     }
     text.parse().ok().filter(|&hertz| hertz > 0).map(Frequency::Hertz).ok_or("give a number above 0, or max")
-}
-
-pub fn delay(text: &str) -> Result<Duration, &'static str> {
-    if text == "-1" {
-        return Ok(Duration::MAX);
-    }
-    let milliseconds: u32 = text.parse().map_err(|_| "give milliseconds, or -1; ranges are not supported")?;
-    Ok(Duration::from_millis(milliseconds.into()))
 }
 
 pub fn clock(text: &str) -> Result<i32, &'static str> {

@@ -1,0 +1,167 @@
+//! One run: opens the events, starts the command, and reads the counters at each interval and at the end.
+
+use std::ffi::OsString;
+use std::process::{Command, ExitStatus};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use ferf_abi::Event;
+use ferf_capture::{Counting, Target};
+use ferf_counts::{Counter, Scope};
+use ferf_host::{Host, Stop, Usage, Workload};
+
+use super::slots::Topology;
+use super::{Args, Results, Selection};
+use crate::control::{Controlled, Listener};
+use crate::{measured, output};
+
+pub struct Runner<'a> {
+    pub host: Arc<dyn Host>,
+    pub args: &'a Args,
+    pub selection: &'a Selection,
+    pub stop: Stop,
+    pub results: Results<'a>,
+    /// How many have ended.
+    pub runs: u64,
+}
+
+impl Runner<'_> {
+    /// Returns how the command ended, if it did so by itself.
+    pub fn run(&mut self) -> anyhow::Result<Option<ExitStatus>> {
+        let args = self.args;
+        run_hook("--pre", args.pre.as_ref())?;
+        args.sync.then(rustix::fs::sync);
+        self.stop.lower();
+        let mut workload = measured::prepare(&args.command, false, &self.stop)?;
+        if self.runs == 0 {
+            self.stop.catch_signals()?;
+        }
+        let command = workload.as_ref().map(|workload| Target::Command(workload.pid()));
+        let target = args.other_target(self.selection.size).or(command).context("give a command")?;
+        let mut counting =
+            Counting::open(&self.host, &self.selection.plan, &target, args.counting_options())?;
+        self.prepare(&counting)?;
+
+        if args.delay.is_zero() {
+            counting.enable()?;
+        }
+        let listener = self.listen(&counting)?;
+        if let Some(workload) = &mut workload {
+            workload.start().map_err(|error| ferf_capture::Error::cannot_run(&args.command[0], &error))?;
+        }
+        let has_last_interval = self.count(&mut counting)?;
+        counting.disable()?;
+        if !has_last_interval && workload.is_some() {
+            counting.wait(&self.stop, None);
+        }
+        drop(listener);
+        if self.stop.signal().is_some() {
+            self.stop.release_signals();
+        }
+        let (status, usage) = workload.map(Workload::finish_with_usage).transpose()?.unzip();
+        if has_last_interval {
+            self.read(&mut counting, usage.as_ref())?;
+        }
+        self.results.times.cpu = usage.map(|usage| [usage.user, usage.system]);
+        self.results.end_run(counting.elapsed());
+        self.runs += 1;
+        drop(counting);
+        run_hook("--post", args.post.as_ref())?;
+        Ok(status.flatten())
+    }
+
+    /// Says what was given up, and finds the slots while the threads still have their names.
+    fn prepare(&mut self, counting: &Counting) -> anyhow::Result<()> {
+        let (display, counters) = (&self.args.display, counting.counters());
+        if self.runs == 0 && !display.quiet && (display.is_text() || self.args.verbose > 0) {
+            let is_wanted =
+                |counter: &&Counter| self.args.verbose > 0 || self.selection.is_named(counter.origin);
+            let refusals = counters.iter().filter(is_wanted).filter_map(|counter| counter.refusal.as_ref());
+            output::warn(
+                counting
+                    .notices()
+                    .iter()
+                    .chain(refusals)
+                    .map(|line| ferf_abi::printable(line.as_bytes()).into()),
+            );
+        }
+        let scope = self.results.layout.scope;
+        let is_needed = scope.is_part_of_machine() || counters.iter().any(|counter| counter.is_per_core);
+        let mut topology = if is_needed { Topology::of(&*self.host) } else { Topology::default() };
+        topology.cache_level = display.per_cache.flatten();
+        if scope == Scope::Thread {
+            topology.threads.extend(counting.threads());
+        }
+        topology.fill(&mut self.results.layout, counters)
+    }
+
+    fn listen(&self, counting: &Counting) -> anyhow::Result<Option<Listener>> {
+        let Some(channel) = self.args.control.open()? else { return Ok(None) };
+        let event = |counter: &Counter| Event {
+            attr: counter.attr.clone(),
+            name: counter.name.clone(),
+            ..Default::default()
+        };
+        let controlled = Controlled {
+            remote: counting.remote(),
+            events: counting.counters().iter().map(event).collect(),
+            features: Default::default(),
+            cuts: Default::default(),
+            stop: self.stop.clone(),
+            is_quiet: self.args.display.quiet,
+        };
+        Ok(Some(controlled.listen(channel)?))
+    }
+
+    /// Waits out the delay and the intervals. False if it ends with the last interval that was asked for.
+    fn count(&mut self, counting: &mut Counting) -> anyhow::Result<bool> {
+        let args = self.args;
+        if args.delay == Duration::MAX {
+            counting.start_clocks();
+        } else if !args.delay.is_zero() {
+            if !counting.wait(&self.stop, Some(Instant::now() + args.delay)) {
+                return Ok(true);
+            }
+            counting.enable()?;
+        }
+        let start = Instant::now() - counting.elapsed();
+        let end = args.timeout.map(|timeout| start + timeout);
+        let (mut tick, mut left) = (start, args.interval_count);
+        while let Some(interval) = args.interval_print {
+            // Intervals keep to their grid, and those that were slept through are skipped.
+            while tick <= Instant::now() {
+                tick += interval;
+            }
+            if end.is_some_and(|end| end <= tick) {
+                break;
+            }
+            if !counting.wait(&self.stop, Some(tick)) {
+                return Ok(true);
+            }
+            self.read(counting, None)?;
+            left = left.map(|left| left - 1);
+            if left == Some(0) {
+                return Ok(false);
+            }
+        }
+        counting.wait(&self.stop, end);
+        Ok(true)
+    }
+
+    fn read(&mut self, counting: &mut Counting, usage: Option<&Usage>) -> anyhow::Result<()> {
+        let (end, counters) = (counting.elapsed(), counting.read(usage));
+        self.results.add(&counters);
+        if self.args.interval_print.is_some() {
+            self.results.print_interval(&counters, end)?;
+        }
+        Ok(())
+    }
+}
+
+fn run_hook(flag: &str, script: Option<&OsString>) -> anyhow::Result<()> {
+    let Some(script) = script else { return Ok(()) };
+    let status = Command::new("/bin/sh").arg("-c").arg(script).status().context("cannot run /bin/sh")?;
+    ensure!(status.success(), "the command of {flag} failed ({status})");
+    Ok(())
+}
