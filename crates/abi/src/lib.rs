@@ -9,6 +9,7 @@ mod branch;
 mod bytes;
 mod counters;
 mod event;
+pub mod live;
 mod record;
 mod registers;
 mod sample;

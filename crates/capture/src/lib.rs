@@ -29,6 +29,7 @@ use std::path::Path;
 
 pub use build_ids::{BuildIds, Mapped, MappingWatcher};
 pub use counting::{Counted, Counting, CountingOptions, count_command};
+pub use lookout::StackPointer;
 pub use remote::{CUT, Cuts, Remote};
 pub use session::{Options, Session, Totals};
 pub use survivors::Survivors;

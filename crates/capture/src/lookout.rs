@@ -7,12 +7,9 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
 
-use ferf_abi::{
-    Attr, AttrFlags, ByteOrder, Chunk, Description, EventSet, Record, RecordType, Sample, SampleType,
-};
+use ferf_abi::live::{Advice, LiveStacks};
+use ferf_abi::{Attr, AttrFlags, ByteOrder, Chunk, EventSet, Record, RecordType, Sample, SampleType};
 use ferf_host::{Host, clock_now};
-use ferf_unwind::live::{Advice, LiveStacks};
-use ferf_unwind::{Arch, Registers};
 use foldhash::HashSet;
 use foldhash::quality::RandomState;
 
@@ -27,9 +24,12 @@ const MAX_ENDS: usize = 1 << 16;
 const WAITING_NEWS: usize = 256;
 const WAITING_OBSERVATIONS: usize = 1024;
 
+/// Finds a sample's user stack pointer.
+pub type StackPointer = Box<dyn Fn(&Sample<'_>) -> Option<u64> + Send>;
+
 /// The observer's part in the thread that empties the rings. It never waits.
 pub(crate) struct Lookout {
-    arch: Arch,
+    stack_pointer: StackPointer,
     clock: i32,
     news: SyncSender<News>,
     advice: Receiver<Advice>,
@@ -42,11 +42,14 @@ pub(crate) struct Lookout {
 
 impl Lookout {
     /// Starts the observer's thread, which ends with the lookout. `None` if the events give it nothing to do.
-    pub fn start(host: &Arc<dyn Host>, description: &Description) -> io::Result<Option<(Self, LiveStacks)>> {
-        let mut attrs = description.events.iter().map(|event| &event.attr);
+    pub fn start(
+        host: &Arc<dyn Host>,
+        events: &EventSet,
+        stack_pointer: StackPointer,
+    ) -> io::Result<Option<(Self, LiveStacks)>> {
+        let mut attrs = events.iter().map(|event| &event.attr);
         let attr = attrs.find(|attr| attr.has_stack_copy() && attr.flags.contains(AttrFlags::USE_CLOCKID));
-        let arch = description.elf_machine.and_then(Arch::from_elf_machine);
-        let Some((clock, arch)) = attr.map(|attr| attr.clockid).zip(arch) else { return Ok(None) };
+        let Some(clock) = attr.map(|attr| attr.clockid) else { return Ok(None) };
 
         let (news, inbox) = mpsc::sync_channel(WAITING_NEWS);
         let (outbox, observations) = mpsc::sync_channel(WAITING_OBSERVATIONS);
@@ -56,7 +59,7 @@ impl Lookout {
         thread::Builder::new().name("ferf-stacks".into()).spawn(move || observer.run(&inbox))?;
         let (ends, jitter) = Default::default();
         let live = LiveStacks { observations, advice: adviser, now: Box::new(move || now(clock)) };
-        Ok(Some((Self { arch, clock, news, advice, alert_until, ends, jitter }, live)))
+        Ok(Some((Self { stack_pointer, clock, news, advice, alert_until, ends, jitter }, live)))
     }
 
     /// How long to sleep before the next pass, in place of `sleep`.
@@ -84,8 +87,7 @@ impl Lookout {
 
     fn sight(&mut self, record: &Record<'_>, events: &EventSet) -> Option<Sighting> {
         let sample = Sample::parse(record, &events[events.index_of(record).ok()?].attr).ok()?;
-        let (sampled, copy) = (&sample.user_registers, sample.user_stack);
-        let sp = Registers::from_sample(self.arch, sampled.abi, sampled.mask, sampled.values.iter())?.sp();
+        let (sp, copy) = ((self.stack_pointer)(&sample)?, sample.user_stack);
         let end = sp.checked_add(copy.bytes.len() as u64).filter(|&end| end < 1 << 63)?;
         if self.ends.len() >= MAX_ENDS {
             self.ends.clear();

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
+use ferf_abi::live::{Advice, FORGET_AFTER, Observation};
 use ferf_host::Host;
-use ferf_unwind::live::{Advice, FORGET_AFTER, Observation};
 use foldhash::HashMap;
 
 use crate::lookout::now;

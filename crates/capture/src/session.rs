@@ -7,15 +7,15 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ferf_abi::live::LiveStacks;
 use ferf_abi::{AttrFlags, ByteOrder, Chunk, Damage, Description, EventSet, RecordType, Sideband, Source};
 use ferf_events::Plan;
 use ferf_host::{Control, Errno, Host, Stop, machine};
-use ferf_unwind::live::LiveStacks;
 
 use crate::build_ids::{MappingWatcher, stamp};
 use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
-use crate::lookout::{Lookout, sole_stack_room};
+use crate::lookout::{Lookout, StackPointer, sole_stack_room};
 use crate::opened::Opened;
 use crate::running::Snapshot;
 use crate::waiting::{Waiting, Watch};
@@ -175,13 +175,14 @@ impl Session {
 
     /// Arranges for stacks that outgrow their copies to be read from the running threads. It must precede
     /// [`Self::start`], and needs events that name their clock.
-    pub fn observe_stacks(&mut self) -> io::Result<Option<LiveStacks>> {
+    pub fn observe_stacks(&mut self, stack_pointer: StackPointer) -> io::Result<Option<LiveStacks>> {
         let Some((drain, _)) = &mut self.idle else { return Ok(None) };
         // The copies are not stored, so their unused room need not be moved.
         let room = sole_stack_room(&self.description.events).unwrap_or(0);
         drain.opened.rings.iter_mut().for_each(|ring| ring.skip_unused_stack(room));
         let live;
-        (drain.queue.lookout, live) = Lookout::start(&drain.host, &self.description)?.unzip();
+        (drain.queue.lookout, live) =
+            Lookout::start(&drain.host, &self.description.events, stack_pointer)?.unzip();
         Ok(live)
     }
 

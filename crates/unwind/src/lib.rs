@@ -7,7 +7,7 @@
 //! `.eh_frame`, `.debug_frame` and `.ARM.exidx` are all reduced to one kind of rule, which is cached by
 //! binary and offset. One walker applies the rules of every [`Arch`]; what differs is in a table.
 //!
-//! A cut walk can go on through other [`Memory`], such as a [`live`] stack that was read a moment later.
+//! A cut walk can go on through other [`Memory`], such as a live stack that was read a moment later.
 //! [`Unwinder::fit`] and [`Unwinder::has_twin`] say what the code has to say of the callers found there.
 
 mod arch;
@@ -21,7 +21,6 @@ mod frame_pointer;
 mod idioms;
 mod imports;
 mod info;
-pub mod live;
 mod registers;
 mod rule;
 mod stack;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use ferf_abi::Sample;
-use ferf_unwind::live::Observation;
+use ferf_abi::live::Observation;
 use ferf_unwind::{End, Frame, Memory, Registers, Stack, Unwinder};
 
 use super::history::History;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use ferf_unwind::live::Observation;
+use ferf_abi::live::Observation;
 use ferf_unwind::{End, Memory};
 use foldhash::HashMap;
 

@@ -7,9 +7,9 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use ferf_abi::live::{Advice, FORGET_AFTER, LiveStacks, Observation};
 use ferf_abi::{ByteOrder, Event, Record, Sample, context};
 use ferf_unwind::Unwinder;
-use ferf_unwind::live::{Advice, FORGET_AFTER, LiveStacks, Observation};
 use foldhash::HashMap;
 
 use super::chain::Chain;

@@ -12,8 +12,8 @@ mod trial;
 use std::sync::mpsc;
 use std::{io, panic, thread};
 
+use ferf_abi::live::LiveStacks;
 use ferf_abi::{Attr, AttrFlags, Event, Record, SampleType, Source};
-use ferf_unwind::live::LiveStacks;
 use ferf_unwind::{End, Frame};
 
 use self::evidence::Cut;

@@ -9,7 +9,7 @@ use ferf_abi::{AttrFlags, BranchSampleType, SampleType};
 use ferf_capture::Target;
 use ferf_events::{CallGraph, Rate, Sampling};
 use ferf_host::{Host, machine};
-use ferf_unwind::Arch;
+use ferf_unwind::{Arch, Registers};
 
 use super::values::{self, AttachedLevel, CallGraphMode, Frequency, RingSize};
 use crate::measured::{self, TargetArgs};
@@ -240,6 +240,14 @@ impl Args {
 pub fn arch() -> Option<Arch> {
     let [_, _, name] = machine::uname();
     Arch::from_uname(&name)
+}
+
+pub fn stack_pointer() -> ferf_capture::StackPointer {
+    let arch = arch();
+    Box::new(move |sample| {
+        let sampled = &sample.user_registers;
+        Registers::from_sample(arch?, sampled.abi, sampled.mask, sampled.values.iter()).map(|it| it.sp())
+    })
 }
 
 fn only_if<T: Default>(is_wanted: bool, flags: T) -> T {

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 pub use args::Args;
+use ferf_abi::live::LiveStacks;
 use ferf_abi::{ByteOrder, Chunk, EventSet, Source, printable};
 use ferf_analysis::unwinding;
 use ferf_capture::waiting::Ledger;
@@ -26,7 +27,6 @@ use ferf_capture::{Session, Target, Totals};
 use ferf_events::Plan;
 use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
-use ferf_unwind::live::LiveStacks;
 use keeper::Keeper;
 use output::Recording;
 use series::Series;
@@ -106,7 +106,7 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
     let mut keeper = Keeper::new(args, &mut session)?;
     let features = features::describe(&*host, args.clock());
-    let live = if args.keep_stacks { None } else { session.observe_stacks()? };
+    let live = if args.keep_stacks { None } else { session.observe_stacks(args::stack_pointer())? };
     let control = channel.and_then(|channel| {
         let (events, features) = (session.description().events.to_vec(), features.clone());
         let (remote, cuts, stop) = (session.remote()?, options.cuts.clone(), stop.clone());
