@@ -5,16 +5,13 @@
 
 use std::env;
 use std::fs;
-use std::io::{self, Read, Write};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ureq::Agent;
-use ureq::tls::{Certificate, TlsConfig};
+use ferf_http::Downloader;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
-/// A server that sends less than this within each time-out is given up on, as by elfutils.
-const LEAST_PROGRESS: u64 = 100 << 10;
 /// Above any distribution's largest debug file.
 const DEFAULT_SIZE_LIMIT: u64 = 16 << 30;
 /// For how long an empty file in the cache says that no server has the real one.
@@ -43,11 +40,9 @@ impl Kind {
 #[allow(missing_docs, reason = "the messages say what each is")]
 pub enum Error {
     #[error("{0}")]
-    Request(#[from] ureq::Error),
+    Download(ferf_http::Error),
     #[error("{0}")]
-    Transfer(#[from] io::Error),
-    #[error("it sends too slowly")]
-    Slow,
+    Cache(#[from] io::Error),
     #[error("the file is larger than DEBUGINFOD_MAXSIZE allows")]
     TooLarge,
     #[error("it sent another build than the one asked for")]
@@ -82,14 +77,6 @@ struct Server {
     has_failed: bool,
 }
 
-impl Server {
-    /// What messages call it. Its URL may hold a password.
-    fn host(&self) -> &str {
-        let address = self.url.split_once("://").map_or(self.url.as_str(), |(_, rest)| rest);
-        address.rsplit('@').next().and_then(|rest| rest.split('/').next()).unwrap_or_default()
-    }
-}
-
 /// The folder in which clients keep each build's files, as `BUILD_ID/debuginfo` and `BUILD_ID/executable`.
 pub fn cache_folder() -> Option<PathBuf> {
     let folder = |name| env::var_os(name).filter(|folder| !folder.is_empty()).map(PathBuf::from);
@@ -103,9 +90,7 @@ pub fn cache_folder() -> Option<PathBuf> {
 pub struct Client {
     servers: Vec<Server>,
     folder: PathBuf,
-    timeout: Option<Duration>,
-    size_limit: u64,
-    agent: Option<Agent>,
+    downloader: Downloader,
 }
 
 impl Client {
@@ -132,9 +117,7 @@ impl Client {
         (!servers.is_empty()).then_some(Self {
             servers,
             folder: cache_folder()?,
-            timeout,
-            size_limit,
-            agent: None,
+            downloader: Downloader::new(timeout, size_limit),
         })
     }
 
@@ -154,11 +137,11 @@ impl Client {
             }
             match self.download(index, request, &path, report) {
                 Ok(()) => return true,
-                Err(Error::Request(ureq::Error::StatusCode(404))) => misses += 1,
+                Err(Error::Download(ferf_http::Error::NotFound)) => misses += 1,
                 Err(error) => {
                     let server = &mut self.servers[index];
                     server.has_failed = !matches!(error, Error::TooLarge | Error::OtherBuild);
-                    report(Report::Failure { host: server.host(), error });
+                    report(Report::Failure { host: ferf_http::host(&server.url), error });
                 }
             }
         }
@@ -186,45 +169,15 @@ impl Client {
         };
         report(Report::Progress { received: 0, size: None });
         let url = format!("{url}/buildid/{}/{}", request.build_id, request.kind.name());
-        let body = self.agent.get_or_insert_with(|| agent(self.timeout)).get(url).call()?.into_body();
-        let (size, mut body, mut file) = (body.content_length(), body.into_reader(), self.new_file(request)?);
-        let (mut buffer, mut received, mut checked) = (vec![0; 256 << 10], 0, (Instant::now(), 0));
-        loop {
-            if size.unwrap_or(0).max(received) > self.size_limit {
-                return Err(Error::TooLarge);
-            }
-            let len @ 1.. = body.read(&mut buffer)? else { break };
-            file.write_all(&buffer[..len])?;
-            received += len as u64;
-            report(Report::Progress { received, size });
-            if received - checked.1 >= LEAST_PROGRESS {
-                checked = (Instant::now(), received);
-            } else if self.timeout.is_some_and(|timeout| checked.0.elapsed() > timeout) {
-                return Err(Error::Slow);
-            }
-        }
+        let mut file = self.new_file(request)?;
+        let mut progress = |received, size| report(Report::Progress { received, size });
+        self.downloader.copy(&url, &mut file, &mut progress).map_err(|error| match error {
+            ferf_http::Error::TooLarge(_) => Error::TooLarge,
+            other => Error::Download(other),
+        })?;
         if !(request.is_right)(file.path()) {
             return Err(Error::OtherBuild);
         }
         Ok(file.persist(path).map(drop).map_err(io::Error::from)?)
     }
-}
-
-/// Trusts the system's certificates, since companies run servers of their own.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no build of AWS-LC")]
-fn agent(timeout: Option<Duration>) -> Agent {
-    let roots = rustls_native_certs::load_native_certs().certs;
-    let tls = TlsConfig::builder()
-        .root_certs(roots.iter().map(|root| Certificate::from_der(root).to_owned()).into())
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-    Agent::config_builder()
-        .tls_config(tls.build())
-        .user_agent(concat!("ferf/", env!("CARGO_PKG_VERSION")))
-        .timeout_resolve(timeout)
-        .timeout_connect(timeout)
-        .timeout_send_request(timeout)
-        .timeout_recv_response(timeout)
-        .timeout_per_read(timeout)
-        .build()
-        .into()
 }

@@ -6,6 +6,7 @@
 
 mod counting;
 mod ladder;
+mod listing;
 mod plan;
 mod pmu;
 mod privilege;
@@ -16,6 +17,7 @@ mod spec;
 pub use counting::{CountingPlan, TOOL_EVENTS, tool_event};
 use ferf_tables::names;
 pub use ladder::{Refused, harmless_attr};
+pub use listing::{generic_events, pmu_events};
 pub use plan::{Plan, PlannedEvent, PlannedGroup};
 pub use pmu::Pmu;
 pub use privilege::Privilege;

@@ -2,9 +2,10 @@
 
 use ferf_abi::{Attr, AttrFlags, EventType, SampleType};
 use ferf_host::Host;
+use ferf_tables::{Event, HINT, Tables, built_in, near_matches, scale_and_unit};
 
 use crate::pmu::config_word;
-use crate::spec::{EventSpec, Term};
+use crate::spec::{EventSpec, Term, parse_terms};
 use crate::{Error, GroupSpec, Pmu, Rate, names};
 
 /// Groups of events, each within one PMU.
@@ -34,6 +35,10 @@ pub struct PlannedEvent {
     pub pmu: Option<Pmu>,
     /// Its place among the events that were asked for, which copies for other PMUs share.
     pub origin: usize,
+    /// What to multiply its count by, if sysfs or its table says.
+    pub scale: Option<f64>,
+    /// The unit of the scaled count; empty if it has none.
+    pub unit: String,
     pub(crate) modifiers: String,
     pub(crate) has_own_name: bool,
     /// The same event by its PMU's own type and code, for kernels without extended types.
@@ -51,7 +56,7 @@ impl PlannedGroup {
 impl Plan {
     /// Encodes the specs. With none, plans the most precise cycles of every kind of core.
     pub fn resolve(host: &dyn Host, specs: &[GroupSpec]) -> Result<Self, Error> {
-        let resolver = Resolver { host, pmus: Pmu::all(host) };
+        let resolver = Resolver { host, pmus: Pmu::all(host), tables: Tables::for_host(host) };
         let default = match resolver.cores()[..] {
             [only] => crate::parse(&format!("{}/cycles/P", only.name))?,
             _ => crate::parse("cycles:P")?,
@@ -63,8 +68,8 @@ impl Plan {
                 let copies = resolver.expand(event).map_err(|cause| Error::new(&event.text, cause))?;
                 events.extend(copies.into_iter().map(|copy| PlannedEvent { origin, ..copy }));
             }
-            groups
-                .extend(split_by_pmu(events).map(|events| PlannedGroup { name: spec.name.clone(), events }));
+            let parts = split_by_pmu(events).map(order_for_counters);
+            groups.extend(parts.map(|events| PlannedGroup { name: spec.name.clone(), events }));
         }
         Ok(Self { groups })
     }
@@ -103,9 +108,25 @@ fn split_by_pmu(events: Vec<PlannedEvent>) -> impl Iterator<Item = Vec<PlannedEv
     parts.filter(|part| !part.is_empty())
 }
 
+/// Apple's driver gives each event the first free counter that suits it. Where that would leave an event
+/// without one, the most restricted go first. A leader whose samples carry the others' counts stays.
+fn order_for_counters(mut events: Vec<PlannedEvent>) -> Vec<PlannedEvent> {
+    let counters = |event: &PlannedEvent| built_in::counters(&event.pmu.as_ref()?.name, &event.attr);
+    let take_first = |used: u16, suitable: u16| {
+        let free = suitable & !used;
+        (free != 0).then(|| used | 1 << free.trailing_zeros())
+    };
+    if events.iter().filter_map(counters).try_fold(0, take_first).is_none() {
+        let fixed = usize::from(events[0].has_modifier("S"));
+        events[fixed..].sort_by_key(|event| counters(event).map(u16::count_ones));
+    }
+    events
+}
+
 struct Resolver<'a> {
     host: &'a dyn Host,
     pmus: Vec<Pmu>,
+    tables: Tables<'a>,
 }
 
 impl Resolver<'_> {
@@ -132,14 +153,10 @@ impl Resolver<'_> {
         }
         let pmus = match names::generic(head) {
             Some((EventType::SOFTWARE, _)) => Vec::new(),
-            None if names::raw(head).is_none() => {
-                let owners: Vec<_> =
-                    self.pmus.iter().filter(|pmu| pmu.alias(self.host, head).is_some()).collect();
-                if owners.is_empty() {
-                    return Err(self.unknown(spec));
-                }
-                owners
-            }
+            None if names::raw(head).is_none() => match self.owners(head)? {
+                owners if owners.is_empty() => return Err(self.unknown(head, spec.terms.is_some())),
+                owners => owners,
+            },
             _ => self.cores(),
         };
         if pmus.len() < 2 {
@@ -157,14 +174,50 @@ impl Resolver<'_> {
         pmus.iter().map(|pmu| self.build(spec, name(pmu), Some(pmu), Some(head), terms)).collect()
     }
 
-    fn unknown(&self, spec: &EventSpec) -> String {
-        let pmus = self.pmus.iter().map(|pmu| pmu.name.as_str()).collect::<Vec<_>>().join(", ");
-        match spec.terms {
-            Some(_) => format!("this machine has no PMU or event '{}'; its PMUs are {pmus}", spec.head),
-            None => "neither ferf nor the kernel knows this name; vendor event tables are not supported, so \
-                     give the event's code, as in r1a8 or cpu/event=0xa8,umask=1/"
-                .into(),
+    fn in_tables(&self, name: &str) -> Result<Vec<Event>, String> {
+        self.tables.events(Some(name)).map_err(|error| error.to_string())
+    }
+
+    /// The PMUs that have an event. The tables are opened only for a name that sysfs lacks.
+    fn owners(&self, name: &str) -> Result<Vec<&Pmu>, String> {
+        let pmus = || self.cores().into_iter().chain(self.pmus.iter().filter(|pmu| !pmu.is_core));
+        let listing: Vec<_> = pmus().filter(|pmu| pmu.listed_event(self.host, name).is_some()).collect();
+        if !listing.is_empty() {
+            return Ok(listing);
         }
+        let events = self.in_tables(name)?;
+        Ok(pmus().filter(|pmu| events.iter().any(|event| event.pmu == pmu.name)).collect())
+    }
+
+    /// A PMU's event, from sysfs or else from the tables.
+    fn named(&self, pmu: &Pmu, name: &str) -> Result<Option<Event>, String> {
+        match pmu.listed_event(self.host, name) {
+            None if names::generic(name).is_none() && names::raw(name).is_none() => {
+                Ok(self.in_tables(name)?.into_iter().find(|event| event.pmu == pmu.name))
+            }
+            listed => Ok(listed),
+        }
+    }
+
+    fn unknown(&self, name: &str, may_be_pmu: bool) -> String {
+        if let Some(family) = self.tables.family_of(name) {
+            let family = if family.is_empty() { "core" } else { &family };
+            return format!("it needs a {family} PMU, and the kernel offers none here");
+        }
+        if may_be_pmu {
+            let pmus = self.pmus.iter().map(|pmu| pmu.name.as_str()).collect::<Vec<_>>().join(", ");
+            return format!("this machine has no PMU or event '{name}'; its PMUs are {pmus}");
+        }
+        format!("no event has this name; {}", self.advice(name))
+    }
+
+    fn advice(&self, name: &str) -> String {
+        let generic =
+            names::all().into_iter().flat_map(|(name, alias)| [Some(name), alias.map(String::from)]);
+        let listed = self.pmus.iter().flat_map(|pmu| pmu.event_names(self.host));
+        let in_tables = self.tables.events(None).into_iter().flatten().map(|event| event.name);
+        let known: Vec<_> = generic.flatten().chain(listed).chain(in_tables).collect();
+        format!("{}{HINT}", near_matches(name, known.iter().map(String::as_str)))
     }
 
     fn build(
@@ -181,14 +234,16 @@ impl Resolver<'_> {
         let mut fields = Vec::new();
         if let Some(name) = event_name
             && !self.apply_built_in(&mut event, pmu, name)
+            && let Some(pmu) = pmu
+            && let Some(named) = self.named(pmu, name)?
         {
-            fields.extend(pmu.and_then(|pmu| pmu.alias(self.host, name)).unwrap_or_default());
+            fields = event.adopt(&named);
         }
         for term in terms {
             let bare = term.value.is_none() && !pmu.is_some_and(|pmu| pmu.has_format(self.host, &term.key));
-            match pmu.filter(|_| bare).and_then(|pmu| pmu.alias(self.host, &term.key)) {
+            match pmu.filter(|_| bare).map(|pmu| self.named(pmu, &term.key)).transpose()?.flatten() {
                 // What the user gives overrides the alias, in whichever order they were written.
-                Some(alias) => drop(fields.splice(..0, alias)),
+                Some(named) => drop(fields.splice(..0, event.adopt(&named))),
                 None if bare && event_name.is_none() && self.apply_built_in(&mut event, pmu, &term.key) => {}
                 None => fields.push(term.clone()),
             }
@@ -217,7 +272,8 @@ impl Resolver<'_> {
         {
             event.attr.config |= u64::from(pmu.kind.0) << 32;
             let mut spellings = names::sysfs_spellings(config).filter(|_| kind == EventType::HARDWARE);
-            event.native = spellings.find_map(|name| pmu.alias(self.host, name)).and_then(|terms| {
+            event.native = spellings.find_map(|name| pmu.listed_event(self.host, name)).and_then(|listed| {
+                let terms = parse_terms(&listed.terms);
                 let mut attr = Attr::default();
                 terms.iter().try_for_each(|term| pmu.encode(self.host, term, &mut attr)).ok()?;
                 Some((pmu.kind, attr.config))
@@ -237,7 +293,10 @@ impl Resolver<'_> {
             }
             ("period", _) => Rate::Period(positive()?).apply(&mut event.attr),
             ("freq", _) => Rate::Frequency(positive()?).apply(&mut event.attr),
-            (_, Some(pmu)) => pmu.encode(self.host, term, &mut event.attr)?,
+            (key, Some(pmu)) => pmu.encode(self.host, term, &mut event.attr).map_err(|cause| {
+                let may_be_event = term.value.is_none() && !pmu.has_format(self.host, key);
+                if may_be_event { format!("{cause}; {}", self.advice(key)) } else { cause }
+            })?,
             (key, None) => {
                 let unknown =
                     || format!("the term '{key}' is not supported here; use name, period, freq or config");
@@ -252,6 +311,15 @@ impl PlannedEvent {
     /// Whether the event or its group has any of these modifiers.
     pub(crate) fn has_modifier(&self, letters: &str) -> bool {
         self.modifiers.contains(|letter| letters.contains(letter))
+    }
+
+    /// Takes a named event's scale and unit, and returns its terms.
+    fn adopt(&mut self, named: &Event) -> Vec<Term> {
+        if !named.scale_unit.is_empty() {
+            let (scale, unit) = scale_and_unit(&named.scale_unit);
+            (self.scale, self.unit) = (Some(scale), unit.into());
+        }
+        parse_terms(&named.terms)
     }
 
     fn apply_modifiers(&mut self) {

@@ -3,8 +3,9 @@
 use ferf_abi::{Attr, EventType};
 use ferf_host::machine::{PMU_FOLDER, is_core_pmu};
 use ferf_host::{Host, cpu_list};
+use ferf_tables::Event;
 
-use crate::spec::{Term, parse_terms};
+use crate::spec::Term;
 
 /// A source of events.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,13 +33,14 @@ impl Pmu {
         host.list(PMU_FOLDER).into_iter().flatten().filter_map(read).collect()
     }
 
+    /// Its name without the number of its instance.
+    pub(crate) fn family(&self) -> &str {
+        self.name.trim_end_matches(|character: char| character.is_ascii_digit()).trim_end_matches('_')
+    }
+
     /// Whether `name` means this PMU: `imc` and `uncore_imc` both cover `uncore_imc_0`.
     pub(crate) fn is_in_family(&self, name: &str) -> bool {
-        let family = self.name.trim_end_matches(|character: char| character.is_ascii_digit());
-        let family = family.trim_end_matches('_');
-        [self.name.as_str(), family]
-            .iter()
-            .any(|own| *own == name || own.strip_prefix("uncore_") == Some(name))
+        !name.is_empty() && ferf_tables::is_in_family(&self.name, name)
     }
 
     fn entries(&self, host: &dyn Host, folder: &str) -> Vec<String> {
@@ -50,9 +52,23 @@ impl Pmu {
         host.text(&format!("{PMU_FOLDER}/{}/{folder}/{name}", self.name))
     }
 
-    /// The terms of an event that the PMU names.
-    pub(crate) fn alias(&self, host: &dyn Host, name: &str) -> Option<Vec<Term>> {
-        self.entry(host, "events", name).map(|terms| parse_terms(&terms))
+    /// The events that the PMU names, without the files that describe them.
+    pub(crate) fn event_names(&self, host: &dyn Host) -> Vec<String> {
+        let is_note = |name: &String| {
+            [".scale", ".unit", ".per-pkg", ".snapshot"].iter().any(|end| name.ends_with(end))
+        };
+        self.entries(host, "events").into_iter().filter(|name| !is_note(name)).collect()
+    }
+
+    /// An event that the PMU names, with its scale and unit.
+    pub(crate) fn listed_event(&self, host: &dyn Host, name: &str) -> Option<Event> {
+        let name = self.event_names(host).into_iter().find(|own| own.eq_ignore_ascii_case(name))?;
+        let file = |end: &str| host.text(&format!("{PMU_FOLDER}/{}/events/{name}{end}", self.name));
+        let scale_unit = match (file(".scale"), file(".unit")) {
+            (None, None) => String::new(),
+            (scale, unit) => scale.unwrap_or("1".into()) + &unit.unwrap_or_default(),
+        };
+        Some(Event { terms: file("")?, name, pmu: self.name.clone(), scale_unit, ..Event::default() })
     }
 
     /// Whether `key` is one of the PMU's fields.

@@ -154,7 +154,7 @@ fn bad_events_are_refused_with_their_fault() {
         ("cycles:pppp", "ppp"),
         ("sched:sched_switch", "tracepoints"),
         ("mem:0x1000/8:w", "breakpoint"),
-        ("inst_retired.any", "vendor event tables"),
+        ("inst_retired.every", "vendor event tables"),
         ("iTLB-stores", "knows this name"),
         ("nopmu/event=1/", "its PMUs are cpu, software"),
         ("cpu/evnt=1/", "its terms are cmask, edge, event"),

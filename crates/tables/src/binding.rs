@@ -130,6 +130,9 @@ impl<'a> Setting<'a> {
         if text.contains('?') {
             return missing(format!("the run-time parameter in {text} is not supported"));
         }
+        if parts.terms.split(',').any(|term| term.starts_with("cpu=")) {
+            return missing(format!("the term 'cpu' in {text} is not supported"));
+        }
         if parts.modifiers.contains('R') {
             let events = self.tables.events(Some(parts.name))?;
             let mut own = events.iter().filter(|event| self.core.is_some_and(|core| core.name == event.pmu));

@@ -76,6 +76,29 @@ pub struct Definition {
     pub long: String,
 }
 
+/// Who gives an event its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say what each is")]
+pub enum Origin {
+    Hardware,
+    Software,
+    Cache,
+    Tool,
+    Sysfs,
+    Table,
+}
+
+/// An event that a machine has.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// The event, with the name of its PMU or of their family.
+    pub event: Event,
+    /// Its other spelling.
+    pub alias: Option<&'static str>,
+    /// Who names it.
+    pub origin: Origin,
+}
+
 /// The events and metrics of one kind of CPU.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Table {

@@ -113,7 +113,7 @@ pub(crate) fn number_length(text: &str) -> usize {
 pub(crate) fn name_length(text: &str) -> usize {
     let mut is_escaped = false;
     let ends = |character: char| {
-        let belongs = is_escaped || character.is_ascii_alphanumeric() || "_.:@?\\".contains(character);
+        let belongs = is_escaped || character.is_ascii_alphanumeric() || "_.:@?=\\".contains(character);
         is_escaped = character == '\\';
         !belongs
     };

@@ -10,6 +10,7 @@ mod catalog;
 mod constants;
 mod entry;
 mod expression;
+pub mod import;
 mod machine;
 mod metric;
 mod metrics;
@@ -20,7 +21,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 pub use catalog::{Tables, near_matches};
-pub use entry::{Definition, Event, scale_and_unit};
+pub use entry::{Definition, Event, Listed, Origin, scale_and_unit};
 pub use machine::{cpu_ids, is_in_family};
 pub use metric::Metric;
 pub use metrics::Metrics;

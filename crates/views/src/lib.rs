@@ -8,6 +8,7 @@ mod digits;
 pub mod flame_graph;
 pub mod folded;
 pub mod hottest;
+pub mod list;
 pub mod notes;
 pub mod raw;
 pub mod report;

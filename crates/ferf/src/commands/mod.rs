@@ -5,8 +5,10 @@ mod buildid_cache;
 mod buildid_list;
 mod container;
 mod doctor;
+mod events;
 mod evlist;
 mod export;
+mod list;
 mod profile;
 mod record;
 mod report;
@@ -31,6 +33,10 @@ pub enum Command {
     Script(Box<script::Args>),
     /// Write a recording's stacks as a flame graph or as folded lines
     Export(Box<export::Args>),
+    /// List this machine's events and metrics
+    List(list::Args),
+    /// Install a vendor's tables of events and metrics
+    Events(events::Args),
     /// List the events in a recording
     Evlist(evlist::Args),
     /// List the build ids in a recording
@@ -52,6 +58,8 @@ impl Command {
             Self::Report(args) => report::run(&args),
             Self::Script(args) => script::run(&args),
             Self::Export(args) => export::run(&args),
+            Self::List(args) => list::run(&args),
+            Self::Events(args) => events::run(args),
             Self::Evlist(args) => evlist::run(args),
             Self::BuildidList(args) => buildid_list::run(args),
             Self::Doctor => doctor::run(),

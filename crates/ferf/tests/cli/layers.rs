@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
-const MAY_USE: [(&str, &[&str]); 13] = [
+const MAY_USE: &[(&str, &[&str])] = &[
     ("abi", &[]),
     ("kernel-types", &[]),
-    ("debuginfod", &[]),
+    ("http", &[]),
+    ("debuginfod", &["http"]),
     ("binaries", &[]),
     ("unwind", &["binaries"]),
     ("perfdata", &["abi", "kernel-types"]),
@@ -15,7 +16,7 @@ const MAY_USE: [(&str, &[&str]); 13] = [
     ("counts", &["abi"]),
     ("capture", &["abi", "counts", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "unwind"]),
-    ("views", &["abi", "counts", "kernel-types", "binaries", "perfdata", "analysis"]),
+    ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "perfdata", "analysis"]),
 ];
 
 #[test]
