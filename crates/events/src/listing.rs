@@ -6,9 +6,9 @@ use ferf_abi::{AttrFlags, EventType};
 use ferf_host::{Errno, Host, Subject};
 use ferf_tables::{Event, Listed, Origin, Tables};
 
-use crate::{Plan, PlannedEvent, Pmu, names};
+use crate::{Plan, PlannedEvent, Pmu, TOOL_EVENTS, names};
 
-/// The generic events that the kernel has, and the times that ferf measures. No table is opened.
+/// The generic events that the kernel has, and those that ferf measures. No table is opened.
 pub fn generic_events(host: &dyn Host) -> Vec<Listed> {
     let listed = |name: &str, alias, origin, pmu: &str, topic: &str| Listed {
         event: Event { name: name.into(), pmu: pmu.into(), topic: topic.into(), ..Event::default() },
@@ -29,7 +29,9 @@ pub fn generic_events(host: &dyn Host) -> Vec<Listed> {
             });
         }
     }
-    events.extend(names::TIMES.map(|name| listed(name, None, Origin::Tool, "tool", "tool")));
+    // A bare `slots` is the hardware's.
+    let tools = TOOL_EVENTS.map(|name| if name == "slots" { "tool/slots/" } else { name });
+    events.extend(tools.map(|name| listed(name, None, Origin::Tool, "tool", "tool")));
     events
 }
 

@@ -56,7 +56,16 @@ impl PlannedGroup {
 impl Plan {
     /// Encodes the specs. With none, plans the most precise cycles of every kind of core.
     pub fn resolve(host: &dyn Host, specs: &[GroupSpec]) -> Result<Self, Error> {
-        let resolver = Resolver { host, pmus: Pmu::all(host), tables: Tables::for_host(host) };
+        Self::resolve_with(host, &Tables::for_host(host), specs)
+    }
+
+    /// As [`Self::resolve`], with other tables than those installed.
+    pub fn resolve_with<'a>(
+        host: &'a dyn Host,
+        tables: &'a Tables<'a>,
+        specs: &[GroupSpec],
+    ) -> Result<Self, Error> {
+        let resolver = Resolver { host, pmus: Pmu::all(host), tables };
         let default = match resolver.cores()[..] {
             [only] => crate::parse(&format!("{}/cycles/P", only.name))?,
             _ => crate::parse("cycles:P")?,
@@ -126,7 +135,7 @@ fn order_for_counters(mut events: Vec<PlannedEvent>) -> Vec<PlannedEvent> {
 struct Resolver<'a> {
     host: &'a dyn Host,
     pmus: Vec<Pmu>,
-    tables: Tables<'a>,
+    tables: &'a Tables<'a>,
 }
 
 impl Resolver<'_> {

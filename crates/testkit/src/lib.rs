@@ -36,10 +36,18 @@ pub fn old_perf() -> Option<PathBuf> {
 
 /// The newest perf, whose text ferf follows, as `tools/get-perf` unpacks it.
 pub fn new_perf() -> Option<PathBuf> {
+    unpacked("bin/perf").or_else(|| missing("the newest perf"))
+}
+
+/// The `pmu-events` folder of that perf's source, as `tools/get-perf source` unpacks it.
+pub fn perf_tables() -> Option<PathBuf> {
+    unpacked("linux/tools/perf/pmu-events").or_else(|| missing("the newest perf's source"))
+}
+
+fn unpacked(path: &str) -> Option<PathBuf> {
     let cache =
         env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let unpacked = cache.map(|cache| cache.join("ferf/perf-trixie/bin/perf"));
-    unpacked.filter(|perf| perf.is_file()).or_else(|| missing("the newest perf"))
+    Some(cache?.join("ferf/perf-trixie").join(path)).filter(|path| path.exists())
 }
 
 /// The folder of real recordings that `FERF_CORPUS` names.

@@ -15,6 +15,7 @@ mod report;
 mod script;
 mod site;
 mod surviving_names;
+mod tables;
 mod wall;
 mod whole_stacks;
 
@@ -27,6 +28,7 @@ fn ferf() -> Command {
     command
         .env_remove("DEBUGINFOD_URLS")
         .env("DEBUGINFOD_CACHE_PATH", caches.join("debuginfod"))
+        .envs(["XDG_DATA_HOME", "XDG_DATA_DIRS"].map(|name| (name, caches.join("data"))))
         .env("PERF_BUILDID_DIR", caches.join("build-ids"));
     command
 }

@@ -1,8 +1,12 @@
 //! Event syntax, beside the newest perf on the same described PMUs.
 
+mod metrics;
+mod vendors;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::process::Command;
+use std::sync::Arc;
 
 use ferf_abi::AttrFlags;
 use ferf_events::{Error, Plan};
@@ -27,12 +31,16 @@ const HYBRID: Machine = &[
     ("cpu_atom", 10, &[("cpus", "1"), ("format/event", "config:0-7")]),
 ];
 
-fn plan(machine: Machine, text: &str) -> Result<Plan, Error> {
+fn described(machine: Machine) -> Arc<Fake> {
     let fake = Fake::new("0-1");
     for (name, kind, files) in machine {
         fake.pmu(name, *kind, files);
     }
-    Plan::resolve(&*fake, &ferf_events::parse(text)?)
+    fake
+}
+
+fn plan(machine: Machine, text: &str) -> Result<Plan, Error> {
+    Plan::resolve(&*described(machine), &ferf_events::parse(text)?)
 }
 
 const FLAGS: [(&str, AttrFlags); 7] = [
@@ -58,7 +66,7 @@ fn ours(machine: Machine, text: &str) -> BTreeSet<Encoding> {
 }
 
 /// Every attr that perf tries to open, its probes and fallbacks included.
-fn perfs(machine: Machine, text: &str) -> Option<BTreeSet<Encoding>> {
+fn logged_attrs(machine: Machine, cpu_id: &str, text: &str) -> Option<Vec<String>> {
     let (perf, sysfs) = (ferf_testkit::new_perf()?, ferf_testkit::scratch());
     let write = |path: String, content: &str| {
         let path = sysfs.path().join(path);
@@ -72,16 +80,26 @@ fn perfs(machine: Machine, text: &str) -> Option<BTreeSet<Encoding>> {
         }
     }
     let mut command = Command::new(perf);
-    command.env("SYSFS_PATH", sysfs.path()).env("PERF_CPUID", "None-0-0-0");
+    command.env("SYSFS_PATH", sysfs.path()).env("PERF_CPUID", cpu_id);
     let log = command.args(["stat", "-vv", "-e", text, "true"]).output().unwrap().stderr;
     let log = String::from_utf8_lossy(&log);
-    let encodings = log.split("perf_event_attr:").skip(1).map(|block| {
-        let block = block.split("-----").next().unwrap();
-        let value = |key: &str| {
-            let rest = block.lines().find_map(|line| line.split_once(&format!(" {key} ")))?.1;
-            let word = rest.split_whitespace().find(|word| *word != "}")?;
-            word.strip_prefix("0x").map_or_else(|| word.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
-        };
+    Some(
+        log.split("perf_event_attr:")
+            .skip(1)
+            .map(|block| block.split("-----").next().unwrap().into())
+            .collect(),
+    )
+}
+
+fn logged_value(block: &str, key: &str) -> Option<u64> {
+    let rest = block.lines().find_map(|line| line.split_once(&format!(" {key} ")))?.1;
+    let word = rest.split_whitespace().find(|word| *word != "}")?;
+    word.strip_prefix("0x").map_or_else(|| word.parse(), |hex| u64::from_str_radix(hex, 16)).ok()
+}
+
+fn perfs(machine: Machine, text: &str) -> Option<BTreeSet<Encoding>> {
+    let encodings = logged_attrs(machine, "None-0-0-0", text)?.into_iter().map(|block| {
+        let value = |key| logged_value(&block, key);
         let flags = FLAGS.iter().map(|(name, _)| *name).filter(|name| value(name).is_some());
         (["type", "config", "config1", "precise_ip"].map(|key| value(key).unwrap_or(0)), flags.collect())
     });
@@ -155,7 +173,7 @@ fn bad_events_are_refused_with_their_fault() {
         ("sched:sched_switch", "tracepoints"),
         ("mem:0x1000/8:w", "breakpoint"),
         ("inst_retired.every", "vendor event tables"),
-        ("iTLB-stores", "knows this name"),
+        ("iTLB-stores", "did you mean dTLB-stores"),
         ("nopmu/event=1/", "its PMUs are cpu, software"),
         ("cpu/evnt=1/", "its terms are cmask, edge, event"),
         ("cpu/umask=256/", "at most 0xff"),
