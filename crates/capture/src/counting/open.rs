@@ -152,6 +152,8 @@ impl Opener<'_> {
             kind_of_core: group.core_pmu().filter(|_| self.kinds > 1).map(|pmu| pmu.name.clone()),
             cgroup: cgroup_of(self.cgroups, event.origin).cloned(),
             is_per_core: asked.is_per_core(event),
+            scale: event.scale,
+            unit: event.unit.clone(),
             readings: places.iter().map(|&place| (place, Reading::default())).collect(),
             ..Default::default()
         };
