@@ -29,7 +29,7 @@ pub(super) fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Row>, Error> {
         }
         let row = Row { pattern: field(0), path: field(2), kind: field(3), role: field(6) };
         let fail = |cause: &str| Error::in_file(path, format!("the line of '{:.60}': {cause}", row.pattern));
-        if row.path.is_empty() {
+        if row.pattern.is_empty() || row.path.is_empty() {
             return Err(fail("it needs a CPU, a version, a path and a type, between commas"));
         }
         if row.path.split('/').any(|part| part == "..") {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::fields::{self, Fields};
 use super::mapfile::Row;
-use super::{children, read};
+use super::{MAPFILE, children, read};
 use crate::entry::Table;
 use crate::store::Collection;
 use crate::{Definition, Error, expression};
@@ -27,7 +27,15 @@ pub(super) fn add(collection: &mut Collection, root: &Path, rows: &[Row]) -> Res
     for row in rows {
         let number = *numbers.entry(&row.path).or_insert(collection.tables.len());
         if number == collection.tables.len() {
-            collection.tables.push(table(&root.join(row.path.trim_start_matches('/')), &standard)?);
+            let place = root.join(row.path.trim_start_matches('/'));
+            if !place.exists() {
+                let cause = format!(
+                    "the third field of '{:.60}' names '{}', which is not there",
+                    row.pattern, row.path
+                );
+                return Err(Error::in_file(&root.join(MAPFILE), cause));
+            }
+            collection.tables.push(table(&place, &standard)?);
         }
         collection.cpus.push((row.pattern.clone(), number));
     }
