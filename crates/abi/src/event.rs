@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use foldhash::HashMap;
 
-use crate::{Attr, Malformed, Record, RecordType, Sample, SampleId, SampleType, Words};
+use crate::{Attr, EventType, Malformed, Record, RecordType, Sample, SampleId, SampleType, Words};
 
 /// What the leader of a group says about it. The members follow the leader in the [`EventSet`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +26,40 @@ pub struct Event {
     pub ids: Vec<u64>,
     /// Present on the leader of a group.
     pub group: Option<Group>,
+}
+
+impl Event {
+    /// The PMU of a kind of core, if the name starts with one, as `cpu_atom/cycles/` does.
+    pub fn kind_of_core(&self) -> Option<&str> {
+        let (pmu, _) = self.name.split_once('/')?;
+        let is_generic = matches!(self.attr.kind, EventType::HARDWARE | EventType::HW_CACHE);
+        let is_known =
+            pmu == "cpu" || ["cpu_", "armv", "apple_"].iter().any(|family| pmu.starts_with(family));
+        (is_known || is_generic && self.attr.config >> 32 != 0).then_some(pmu)
+    }
+
+    /// The name without its kind of core: `cycles:u` for `cpu_atom/cycles/u`.
+    pub fn shared_name(&self) -> String {
+        let parts = self.kind_of_core().and_then(|pmu| self.name[pmu.len() + 1..].rsplit_once('/'));
+        match parts {
+            Some((event, "")) => event.into(),
+            Some((event, modifiers)) => format!("{event}:{}", modifiers.trim_start_matches(':')),
+            None => self.name.clone(),
+        }
+    }
+
+    /// Whether `other` is the same event on another kind of core.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        let (a, b) = (&self.attr, &other.attr);
+        match self.kind_of_core().zip(other.kind_of_core()) {
+            Some((own, others)) => own != others && self.shared_name() == other.shared_name(),
+            // The upper half of a generic event's config names the kind of core.
+            None => {
+                let is_generic = matches!(a.kind, EventType::HARDWARE | EventType::HW_CACHE);
+                is_generic && a.kind == b.kind && a.config != b.config && a.config as u32 == b.config as u32
+            }
+        }
+    }
 }
 
 /// Every event of a recording. It dereferences to a slice of them, whose indices name events elsewhere.

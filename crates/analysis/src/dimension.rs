@@ -16,6 +16,8 @@ pub enum Dimension {
     Process,
     /// The CPU.
     Cpu,
+    /// The kind of core. The copies of an event on every kind are then summed as the first of them.
+    CoreType,
     /// The time, rounded down to a multiple of this many nanoseconds.
     Time(u64),
     /// One of the sample's three weights.
@@ -48,6 +50,7 @@ impl Dimension {
             Self::Thread => sample.tid as u64,
             Self::Process => sample.pid as u64,
             Self::Cpu => sample.cpu as u64,
+            Self::CoreType => context.index as u64,
             Self::Time(quantum) => sample.time - sample.time.checked_rem(quantum).unwrap_or(0),
             Self::Weight(which) => sample.weights(&context.event.attr)[which],
             Self::DataAddress => sample.addr,

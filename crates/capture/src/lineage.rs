@@ -133,7 +133,7 @@ pub(crate) fn is_asleep(host: &dyn Host, tid: i32) -> bool {
 
 /// Whether a thread is running or in an uninterruptible wait, and its user time.
 fn progress(host: &dyn Host, tid: i32) -> Option<(bool, u64)> {
-    let stat = host.text(&format!("/proc/{tid}/task/{tid}/stat"))?;
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    let stat = crate::target::stat_fields(host, tid)?;
+    let mut fields = stat.split(' ');
     Some((matches!(fields.next()?, "R" | "D"), fields.nth(10)?.parse().ok()?))
 }

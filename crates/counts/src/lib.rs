@@ -1,9 +1,10 @@
 //! Readings of counters, turned into rows that are true on every kind of core. No I/O.
 //!
 //! A [`Counter`] is one event on one PMU, with a [`Reading`] for each [`Place`]. A [`Layout`] sums counters to
-//! [`Row`]s, and [`Repeats`] averages the rows of several runs.
+//! [`Row`]s, and [`Repeats`] averages the rows of several runs. [`records`] keeps counters in a recording.
 
 mod kinds;
+pub mod records;
 mod repeats;
 mod rows;
 

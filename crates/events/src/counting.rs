@@ -9,7 +9,7 @@ use crate::{Error, GroupSpec, Plan, PlannedEvent, PlannedGroup, Pmu};
 /// The type that perf gives to the events that it measures itself.
 const TOOL: EventType = EventType(0xffff_fffe);
 /// Those events, in the order of their configs, which start at 1.
-pub const TOOL_EVENTS: [&str; 14] = [
+const TOOL_EVENTS: [&str; 14] = [
     "duration_time",
     "user_time",
     "system_time",
@@ -112,9 +112,14 @@ impl PlannedGroup {
 }
 
 impl GroupSpec {
-    /// How many events were asked for.
-    pub fn size(&self) -> usize {
-        self.events.len()
+    /// The text of each event.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.events.iter().map(|event| event.text.as_str())
+    }
+
+    /// Whether it has every event of `other`, with the same modifiers.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.events.iter().all(|event| self.events.contains(event))
     }
 }
 

@@ -36,6 +36,11 @@ impl<'a> Metrics<'a> {
         Self { target: cpus.into(), ..self }
     }
 
+    /// The value of one of the language's `#constants`.
+    pub fn constant(&self, name: &str) -> Option<f64> {
+        crate::constants::value(self.tables.host, name, self.tables.cores().next(), &self.target)
+    }
+
     /// The metrics that are built in. No table is opened.
     pub fn builtin(&self) -> Vec<Metric> {
         let tables = Tables::in_folders(self.tables.host, Vec::new());

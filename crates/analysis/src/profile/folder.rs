@@ -21,6 +21,8 @@ pub(super) struct Folder<'a> {
     options: &'a Options,
     detail: &'a Detail,
     tracepoints: Option<&'a Tracepoints>,
+    /// For each event, the one that its samples are summed as.
+    homes: Vec<usize>,
     pub resolver: Resolver,
     pub sums: Sums,
     /// The last context and its number, which the next sample usually shares.
@@ -38,7 +40,11 @@ impl<'a> Folder<'a> {
     ) -> Self {
         let mut stacks = SliceInterner::default();
         stacks.intern(&[]);
+        let (events, joins_kinds) = (&description.events, detail.dimensions.contains(&Dimension::CoreType));
+        let first_copy = |event: usize| (0..event).find(|&other| events[event].is_copy_of(&events[other]));
+        let home = |event| joins_kinds.then(|| first_copy(event)).flatten().unwrap_or(event);
         Self {
+            homes: (0..events.len()).map(home).collect(),
             options,
             detail,
             tracepoints,
@@ -60,7 +66,7 @@ impl<'a> Folder<'a> {
             return self.add_branches(context);
         }
         let weight = Weight { period: context.sample.period, samples: 1 };
-        self.sums.totals[context.index] += weight;
+        self.sums.totals[self.homes[context.index]] += weight;
         if !self.options.filter.wants_task(context.task) {
             return;
         }
@@ -85,7 +91,7 @@ impl<'a> Folder<'a> {
     fn add_branches(&mut self, context: &SampleContext<'_, '_>) {
         let (weight, is_wanted) =
             (Weight { period: 1, samples: 1 }, self.options.filter.wants_task(context.task));
-        self.sums.totals[context.index] +=
+        self.sums.totals[self.homes[context.index]] +=
             Weight { period: context.sample.branches.iter().len() as u64, samples: 1 };
         for branch in context.sample.branches.iter() {
             if is_wanted {
@@ -100,7 +106,8 @@ impl<'a> Folder<'a> {
     #[inline]
     fn context(&mut self, context: &SampleContext<'_, '_>, branch: &Branch) -> u32 {
         let (values, number) = &mut self.context;
-        let mut is_same = std::mem::replace(&mut values[0], context.index as u64) == context.index as u64;
+        let event = self.homes[context.index] as u64;
+        let mut is_same = std::mem::replace(&mut values[0], event) == event;
         for (slot, dimension) in values[1..].iter_mut().zip(&self.detail.dimensions) {
             let value = match self.tracepoints.filter(|_| *dimension == Dimension::Trace) {
                 Some(tracepoints) => {

@@ -91,6 +91,10 @@ impl SampleValue {
             }
             Dimension::Cgroup => labels.cgroups.get(&value).cloned().map_or(Self::Unknown, Self::Text),
             Dimension::Trace => Self::Text(profile.traces[value as usize].clone()),
+            Dimension::CoreType => {
+                let kind = profile.description.events[value as usize].kind_of_core();
+                kind.map_or(Self::Unknown, |kind| Self::Text(ferf_abi::printable(kind.as_bytes()).into()))
+            }
             Dimension::Cpu if (value as i64) < 0 => Self::Unknown,
             Dimension::Cycles | Dimension::Prediction if value == 0 => Self::Unknown,
             _ => Self::Number(value),

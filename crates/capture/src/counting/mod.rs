@@ -30,6 +30,8 @@ pub struct CountingOptions {
     pub is_delayed: bool,
     /// In place of whole CPUs, count on each thread that there is.
     pub is_per_thread: bool,
+    /// Do not look for the cause when the machine lacks an event, which takes more system calls.
+    pub is_terse: bool,
 }
 
 /// A plan, open on every thread or CPU of a target.

@@ -64,8 +64,13 @@ pub(super) fn open(
             Err(refused) if asked.plan.concede(host, &refused, &mut notices) => continue,
             Err(refused) => refused,
         };
-        let refusal = explain(host, &asked.plan, &refused);
-        if !LACKING.contains(&refused.errno) {
+        let is_lacking = LACKING.contains(&refused.errno);
+        let refusal = if is_lacking && options.is_terse {
+            refused.errno.to_string()
+        } else {
+            explain(host, &asked.plan, &refused)
+        };
+        if !is_lacking {
             return Err(Error(refusal));
         }
         let group = &asked.plan.groups[index];

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use ferf_abi::{EventType, Source};
+use ferf_abi::Source;
 use ferf_analysis::{Detail, Dimension, Names, Naming, Options, Profile};
 use ferf_views::folded::{self, Stacks, Unit};
 use ferf_views::{flame_graph, notes};
@@ -120,7 +120,8 @@ pub fn chosen_events(profile: &Profile, name: Option<&str>) -> anyhow::Result<Ve
         chosen.map(|event| ferf_abi::printable(events[event].name.as_bytes())).collect::<Vec<_>>().join(", ")
     };
     if let Some(name) = name {
-        let chosen: Vec<usize> = (0..events.len()).filter(|&event| events[event].name == name).collect();
+        let is_named = |&event: &usize| events[event].name == name || events[event].shared_name() == name;
+        let chosen: Vec<usize> = (0..events.len()).filter(is_named).collect();
         ensure!(
             !chosen.is_empty(),
             "the recording has no event '{name}'; it has {}",
@@ -130,16 +131,8 @@ pub fn chosen_events(profile: &Profile, name: Option<&str>) -> anyhow::Result<Ve
     }
     let sampled = || (0..events.len()).filter(|&event| profile.totals[event].samples > 0);
     let Some(first) = sampled().next() else { return Ok(Vec::new()) };
-    // The upper half of a generic event's config names the kind of core.
-    let is_on_other_core = |event: usize| {
-        let (a, b) = (&events[first].attr, &events[event].attr);
-        a.kind == b.kind
-            && matches!(a.kind, EventType::HARDWARE | EventType::HW_CACHE)
-            && a.config != b.config
-            && a.config as u32 == b.config as u32
-    };
     let (chosen, others): (Vec<usize>, Vec<usize>) =
-        sampled().partition(|&event| event == first || is_on_other_core(event));
+        sampled().partition(|&event| event == first || events[event].is_copy_of(&events[first]));
     if !others.is_empty() {
         let (shown, others) = (names(&mut chosen.iter().copied()), names(&mut others.into_iter()));
         output::warn([format!(

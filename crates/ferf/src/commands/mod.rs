@@ -54,7 +54,7 @@ impl Command {
         match self {
             Self::Profile(args) => profile::run(*args),
             Self::Record(args) => record::run(&args),
-            Self::Stat(args) => stat::run(&args),
+            Self::Stat(args) => stat::run(*args),
             Self::Report(args) => report::run(&args),
             Self::Script(args) => script::run(&args),
             Self::Export(args) => export::run(&args),

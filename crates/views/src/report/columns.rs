@@ -22,7 +22,7 @@ pub struct Column {
 const TIME_QUANTUM: u64 = 100_000_000;
 
 /// In perf's order, since a name may be shortened and the first match wins.
-const COLUMNS: [(&str, &str, SortKey); 30] = [
+const COLUMNS: [(&str, &str, SortKey); 31] = [
     ("pid", "    Pid:Command", SortKey::Sample(Dimension::Thread)),
     ("tgid", "   Tgid:Command", SortKey::Sample(Dimension::Process)),
     ("comm", "Command", SortKey::Sample(Dimension::Comm)),
@@ -53,6 +53,7 @@ const COLUMNS: [(&str, &str, SortKey); 30] = [
     ("addr_from", "Source Address", SortKey::Code(CodeKey::Offset)),
     ("addr_to", "Target Address", SortKey::Target(CodeKey::Offset)),
     ("symoff", "Symbol Offset", SortKey::Code(CodeKey::Offset)),
+    ("core_type", "Core Type", SortKey::Sample(Dimension::CoreType)),
 ];
 
 impl Column {

@@ -7,8 +7,8 @@ mod text;
 
 use ferf_abi::printable;
 use ferf_analysis::{
-    Detail, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, Table, TableSpec, Threshold,
-    Value, Weight,
+    Detail, Dimension, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, Table, TableSpec,
+    Threshold, Value, Weight,
 };
 
 pub use self::columns::Column;
@@ -188,6 +188,7 @@ impl Report<'_> {
         };
         let is_one_group =
             self.spec.grouping == Grouping::Always && events.iter().all(|event| event.group.is_none());
+        let joins_kinds = self.spec.detail().dimensions.contains(&Dimension::CoreType);
         let (mut sections, mut first) = (Vec::new(), 0);
         while let Some(leader) = events.get(first) {
             let group = leader.group.as_ref().filter(|_| self.spec.grouping != Grouping::Apart);
@@ -195,8 +196,10 @@ impl Report<'_> {
                 .clamp(1, events.len() - first);
             let members: Vec<usize> =
                 (first..first + size).filter(|&event| self.profile.totals[event].samples > 0).collect();
-            let names =
-                members.iter().map(|&event| events[event].name.as_str()).collect::<Vec<_>>().join(", ");
+            let name = |&event: &usize| {
+                if joins_kinds { events[event].shared_name() } else { events[event].name.clone() }
+            };
+            let names = members.iter().map(name).collect::<Vec<_>>().join(", ");
             let title = match group.filter(|_| size > 1) {
                 Some(group) => format!("{} {{ {names} }}", group.name.as_deref().unwrap_or("anon group")),
                 None => names,

@@ -4,7 +4,7 @@ mod args;
 mod build_ids;
 pub(super) mod features;
 mod keeper;
-mod output;
+pub(super) mod output;
 mod retention;
 mod series;
 mod values;

@@ -109,8 +109,9 @@ impl Args {
         Ok(())
     }
 
-    pub fn counting_options(&self) -> CountingOptions {
+    pub fn counting_options(&self, has_named_events: bool) -> CountingOptions {
         CountingOptions {
+            is_terse: self.verbose == 0 && !(has_named_events && self.display.is_text()),
             is_uninherited: self.target.no_inherit,
             is_delayed: !self.delay.is_zero(),
             is_per_thread: self.display.scope() == Scope::Thread,

@@ -3,14 +3,18 @@
 mod args;
 mod display;
 mod events;
+mod metrics;
+mod recording;
 mod results;
 mod run;
 mod slots;
 
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
+use anyhow::ensure;
 pub use args::Args;
 use events::Selection;
 use ferf_capture::Target;
@@ -27,15 +31,39 @@ pub const EXAMPLES: &str = "Examples:
   ferf stat -I 1000 -x, -p 1234                 a running process, each second, as CSV
   ferf stat record ./bench; ferf stat report    keep the counts in perf.data, and print them again";
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    // Flags can stand on both sides of `record` and `report`, so the line is read again without that word.
+    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    let place = words.len().saturating_sub(args.command.len()).max(1);
+    let word = args.command.first().filter(|_| words[place - 1] != "--").and_then(|word| word.to_str());
+    let Some(word @ ("record" | "report")) = word else { return count(args, false) };
+    words.remove(place);
+    words[0] = format!("ferf stat {word}").into();
+    if word == "record" { count(reread(words), true) } else { recording::report(&reread(words)) }
+}
+
+fn reread<T: clap::Parser>(words: Vec<OsString>) -> T {
+    let matches = T::command().infer_long_args(true).args_override_self(true).get_matches_from(words);
+    T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+fn count(mut args: Args, is_recorded: bool) -> anyhow::Result<ExitCode> {
+    args.display.metric_only |= args.events.topdown;
+    let args = &args;
+    ensure!(!is_recorded || args.repeat == 1, "a recording holds one run; leave out -r");
     args.check()?;
     let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
     let watches_cpus = matches!(args.other_target(1), Some(Target::Cpus { .. }));
-    let selection = Selection::new(&*host, &args.events, watches_cpus, args.for_each_cgroup.len())?;
+    let selection = Selection::new(&*host, args)?;
     args.target.check(selection.size)?;
     // A descriptor that the user forgot to open must not turn out to be one of ours.
     args.control.open()?;
-    let out = args.display.open_output(args.display.output.as_deref())?;
+    ensure!(!is_recorded || selection.size > 0, "a recording needs an event; leave out -n");
+    let path = args.display.output.as_deref();
+    let file = is_recorded
+        .then(|| super::record::output::choose(path.unwrap_or("perf.data".as_ref()), false))
+        .transpose()?;
+    let out = args.display.open_output(path.filter(|_| !is_recorded))?;
 
     let scope = args.display.scope();
     let shown_scope = if scope == Scope::Cpu && !watches_cpus { Scope::Whole } else { scope };
@@ -44,7 +72,16 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     results.hides_zeros |= scope == Scope::Thread && watches_cpus;
     results.times.lists_runs = args.table;
     let stop = Stop::new()?;
-    let mut runner = Runner { host, args, selection: &selection, stop: stop.clone(), results, runs: 0 };
+    let mut runner = Runner {
+        host,
+        args,
+        selection: &selection,
+        stop: stop.clone(),
+        results,
+        runs: 0,
+        file,
+        recording: None,
+    };
     let mut status = None;
     while stop.signal().is_none() && (args.repeat == 0 || runner.runs < u64::from(args.repeat)) {
         // A run that failed is not hidden by a later one.

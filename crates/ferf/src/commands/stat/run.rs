@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use ferf_abi::Event;
 use ferf_capture::{Counting, Target};
+use ferf_counts::records::Setup;
 use ferf_counts::{Counter, Scope};
 use ferf_host::{Host, Stop, Usage, Workload};
+use ferf_perfdata::Output;
 
+use super::recording::Recording;
 use super::slots::Topology;
 use super::{Args, Results, Selection};
 use crate::control::{Controlled, Listener};
@@ -24,6 +27,9 @@ pub struct Runner<'a> {
     pub results: Results<'a>,
     /// How many have ended.
     pub runs: u64,
+    /// Where `stat record` keeps the counts.
+    pub file: Option<Output<'a>>,
+    pub recording: Option<Recording>,
 }
 
 impl Runner<'_> {
@@ -33,14 +39,19 @@ impl Runner<'_> {
         run_hook("--pre", args.pre.as_ref())?;
         args.sync.then(rustix::fs::sync);
         self.stop.lower();
-        let mut workload = measured::prepare(&args.command, false, &self.stop)?;
+        let mut workload =
+            measured::prepare(&args.command, matches!(self.file, Some(Output::Stdout)), &self.stop)?;
         if self.runs == 0 {
             self.stop.catch_signals()?;
         }
         let command = workload.as_ref().map(|workload| Target::Command(workload.pid()));
         let target = args.other_target(self.selection.size).or(command).context("give a command")?;
-        let mut counting =
-            Counting::open(&self.host, &self.selection.plan, &target, args.counting_options())?;
+        let mut counting = Counting::open(
+            &self.host,
+            &self.selection.plan,
+            &target,
+            args.counting_options(self.selection.named > 0),
+        )?;
         self.prepare(&counting)?;
 
         if args.delay.is_zero() {
@@ -50,6 +61,8 @@ impl Runner<'_> {
         if let Some(workload) = &mut workload {
             workload.start().map_err(|error| ferf_capture::Error::cannot_run(&args.command[0], &error))?;
         }
+        // The file is made only once the command runs, so that a mistyped one costs no earlier recording.
+        self.recording = self.file.map(|file| self.start_recording(file, &counting)).transpose()?;
         let has_last_interval = self.count(&mut counting)?;
         counting.disable()?;
         if !has_last_interval && workload.is_some() {
@@ -63,6 +76,7 @@ impl Runner<'_> {
         if has_last_interval {
             self.read(&mut counting, usage.as_ref())?;
         }
+        self.recording.take().map(Recording::finish).transpose()?;
         self.results.times.cpu = usage.map(|usage| [usage.user, usage.system]);
         self.results.end_run(counting.elapsed());
         self.runs += 1;
@@ -82,6 +96,7 @@ impl Runner<'_> {
                 counting
                     .notices()
                     .iter()
+                    .chain(&self.selection.notices)
                     .chain(refusals)
                     .map(|line| ferf_abi::printable(line.as_bytes()).into()),
             );
@@ -94,6 +109,22 @@ impl Runner<'_> {
             topology.threads.extend(counting.threads());
         }
         topology.fill(&mut self.results.layout, counters)
+    }
+
+    fn start_recording(&self, file: Output<'_>, counting: &Counting) -> anyhow::Result<Recording> {
+        let (scope, is_unscaled) = (self.results.layout.scope, self.results.layout.is_unscaled);
+        let threads = counting.threads();
+        let scope = if threads.is_empty() { scope } else { Scope::Whole };
+        let setup = Setup { scope, interval: self.args.interval_print, is_unscaled, threads };
+        let mut counters = self.wanted(counting.counters().to_vec());
+        counters.sort_by_key(|counter| counter.origin);
+        Recording::create(file, Topology::of(&*self.host).features, setup, &counters)
+    }
+
+    /// Leaves out the events that nobody named and the machine lacks.
+    fn wanted(&self, mut counters: Vec<Counter>) -> Vec<Counter> {
+        counters.retain(|counter| counter.refusal.is_none() || self.selection.is_named(counter.origin));
+        counters
     }
 
     fn listen(&self, counting: &Counting) -> anyhow::Result<Option<Listener>> {
@@ -150,8 +181,9 @@ impl Runner<'_> {
     }
 
     fn read(&mut self, counting: &mut Counting, usage: Option<&Usage>) -> anyhow::Result<()> {
-        let (end, counters) = (counting.elapsed(), counting.read(usage));
-        self.results.add(&counters);
+        let (end, counters) = (counting.elapsed(), self.wanted(counting.read(usage)));
+        let totals = self.results.add(&counters);
+        self.recording.as_mut().map(|recording| recording.write(totals, end)).transpose()?;
         if self.args.interval_print.is_some() {
             self.results.print_interval(&counters, end)?;
         }
