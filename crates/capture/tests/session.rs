@@ -134,6 +134,29 @@ fn without_extended_types_each_pmu_gets_its_own_code() {
 }
 
 #[test]
+fn alder_lake_splits_a_group_and_skips_offline_cpus() {
+    let setup = Setup::new("0,2");
+    setup.fake.pmu("cpu_core", 4, &[("cpus", "0")]).pmu("cpu_atom", 8, &[("cpus", "2")]);
+    let _session = setup.open(&["{cycles,instructions}"], &COMMAND).unwrap();
+    let events = setup.fake.events().into_iter().filter(|event| event.attr.kind == EventType::HARDWARE);
+    let opened: Vec<_> =
+        events.map(|event| (event.attr.config >> 32, event.cpu, event.leader.is_some())).collect();
+    assert_eq!(opened, [(4, Some(0), false), (4, Some(0), true), (8, Some(2), false), (8, Some(2), true)]);
+}
+
+#[test]
+fn uncore_pmus_are_opened_once_in_each_socket() {
+    let setup = Setup::new("0,2-3");
+    for (name, kind) in [("amd_umc_0", 20), ("amd_umc_1", 21)] {
+        setup.fake.pmu(name, kind, &[("cpumask", "0,2"), ("format/event", "config:0-7")]);
+    }
+    let _session = setup.open(&["amd_umc/event=10/"], &ALL_CPUS).unwrap();
+    let events = setup.fake.events().into_iter().filter(|event| event.attr.kind != EventType::SOFTWARE);
+    let opened: Vec<_> = events.map(|event| (event.attr.kind.0, event.cpu.unwrap())).collect();
+    assert_eq!(opened, [(20, 0), (20, 2), (21, 0), (21, 2)]);
+}
+
+#[test]
 fn chosen_cpus_leave_out_the_other_kind_of_core() {
     let (setup, target) = (Setup::apple(), Target::Cpus { cpus: Some(vec![3]), cgroups: Vec::new() });
     assert_eq!(names(&setup.open(&["cycles"], &target).unwrap()), ["apple_firestorm_pmu/cycles/", "dummy:u"]);

@@ -141,12 +141,24 @@ impl Plan {
         if refused.member == 0 || !events[refused.member].has_modifier("W") || events[0].has_modifier("S") {
             return false;
         }
+        // Intel's top-down events are shares of `slots`, and open only in its group.
+        let has_slots = events[0].name.split(['/', ':']).any(|part| part == "slots");
+        let (mut kept, mut alone) = (PlannedGroup::default(), Vec::new());
+        for (index, event) in events.iter().cloned().enumerate() {
+            if index == 0 || has_slots && event.name.contains("topdown-") {
+                kept.events.push(event);
+            } else {
+                alone.push(PlannedGroup { name: None, events: vec![event] });
+            }
+        }
+        if alone.is_empty() {
+            return false;
+        }
         notices.push(format!(
             "the weak group of {} does not fit the PMU; its events take turns",
             events[0].name
         ));
-        let alone: Vec<_> =
-            events.iter().map(|event| PlannedGroup { name: None, events: vec![event.clone()] }).collect();
+        alone.insert(0, kept);
         self.groups.splice(refused.group..=refused.group, alone);
         true
     }

@@ -14,6 +14,7 @@ mod refusals;
 mod report;
 mod script;
 mod site;
+mod stat;
 mod surviving_names;
 mod tables;
 mod wall;

@@ -8,6 +8,8 @@ mod recording;
 mod results;
 mod run;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
