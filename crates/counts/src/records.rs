@@ -1,6 +1,6 @@
 //! The records in which `stat record` keeps counts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ferf_abi::{
@@ -11,9 +11,11 @@ use crate::{Counter, Place, Reading, Scope};
 
 const UPDATE_UNIT: u64 = 0;
 const UPDATE_SCALE: u64 = 1;
+const UPDATE_CPUS: u64 = 3;
 const CONFIG_SCOPE: u64 = 0;
 const CONFIG_INTERVAL: u64 = 1;
 const CONFIG_SCALE: u64 = 2;
+const ANY_CPU: u16 = u16::MAX;
 const NAME_BYTES: usize = 16;
 /// The scopes that every perf numbers alike.
 const SCOPES: [Scope; 4] = [Scope::Cpu, Scope::Whole, Scope::Socket, Scope::Die];
@@ -42,6 +44,7 @@ impl Encoder {
     /// than one record can list.
     pub fn start(setup: Setup, counters: &[Counter]) -> Option<(Self, Vec<Event>, Vec<u8>)> {
         let (mut events, mut out) = (Vec::new(), Vec::new());
+        let cpus = if setup.threads.is_empty() { cpus_of(counters) } else { vec![ANY_CPU] };
         for (counter, id) in counters.iter().zip(1..) {
             let read_format = ReadFormat::TOTAL_TIME_ENABLED | ReadFormat::TOTAL_TIME_RUNNING;
             let attr = Attr { sample_type: SampleType::IDENTIFIER, read_format, ..counter.attr.clone() };
@@ -53,13 +56,17 @@ impl Encoder {
                     _ = w.u64(UPDATE_UNIT).u64(id).text(counter.unit.as_bytes(), 8)
                 })?;
             }
+            let own = cpus_of(std::slice::from_ref(counter));
+            if setup.threads.is_empty() && own != cpus {
+                put(&mut out, RecordType::EVENT_UPDATE, |w| write_cpus(w.u64(UPDATE_CPUS).u64(id), &own))?;
+            }
             if let Some(scale) = counter.scale {
                 put(&mut out, RecordType::EVENT_UPDATE, |w| {
                     _ = w.u64(UPDATE_SCALE).u64(id).u64(scale.to_bits())
                 })?;
             }
         }
-        setup.write(counters, &mut out)?;
+        setup.write(&cpus, &mut out)?;
         let threads = setup.threads.iter().map(|(tid, _)| *tid).zip(0..).collect();
         Some((Self { setup, threads }, events, out))
     }
@@ -94,27 +101,27 @@ fn put(out: &mut Vec<u8>, kind: RecordType, fill: impl FnOnce(&mut Writer<'_>)) 
     Record::write(out, ByteOrder::NATIVE, kind, 0, fill).then_some(())
 }
 
+fn cpus_of(counters: &[Counter]) -> Vec<u16> {
+    let places = counters.iter().flat_map(|counter| counter.readings.keys());
+    let cpus = places.filter_map(|place| if let Place::Cpu(cpu) = place { Some(*cpu as u16) } else { None });
+    cpus.collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// A map of CPUs, in the form of a list.
+fn write_cpus(w: &mut Writer<'_>, cpus: &[u16]) {
+    cpus.iter().fold(w.u16(0).u16(cpus.len() as u16), |w, &cpu| w.u16(cpu));
+}
+
 impl Setup {
-    fn write(&self, counters: &[Counter], out: &mut Vec<u8>) -> Option<()> {
-        let (mut threads, mut cpus) = (self.threads.clone(), vec![u16::MAX]);
-        if threads.is_empty() {
-            threads.push((-1, Vec::new()));
-            let places = counters.iter().flat_map(|counter| counter.readings.keys());
-            cpus = places
-                .filter_map(|place| if let Place::Cpu(cpu) = place { Some(*cpu as u16) } else { None })
-                .collect();
-            cpus.sort_unstable();
-            cpus.dedup();
-        }
+    fn write(&self, cpus: &[u16], out: &mut Vec<u8>) -> Option<()> {
+        let threads = if self.threads.is_empty() { &vec![(-1, Vec::new())] } else { &self.threads };
         put(out, RecordType::THREAD_MAP, |w| {
             w.u64(threads.len() as u64);
-            for (tid, name) in &threads {
+            for (tid, name) in threads {
                 w.u64(i64::from(*tid) as u64).text(&name[..name.len().min(NAME_BYTES - 1)], NAME_BYTES);
             }
         })?;
-        put(out, RecordType::CPU_MAP, |w| {
-            _ = cpus.iter().fold(w.u16(0).u16(cpus.len() as u16), |w, &cpu| w.u16(cpu))
-        })?;
+        put(out, RecordType::CPU_MAP, |w| write_cpus(w, cpus))?;
         let scope = SCOPES.iter().position(|&scope| scope == self.scope).unwrap_or(1) as u64;
         let interval = self.interval.map_or(0, |interval| interval.as_millis() as u64);
         let terms =
@@ -216,11 +223,9 @@ impl Decoder {
     fn end_round(&mut self, time: u64) -> Vec<Counter> {
         let first = self.totals.iter().find_map(|counter| counter.readings.keys().next().copied());
         let first = first.unwrap_or(Place::Thread(-1));
-        // perf gives no id to the events that it measures itself.
-        for (counter, event) in self.totals.iter_mut().zip(self.events.iter()) {
-            if event.ids.is_empty() && event.name.contains("duration_time") {
-                counter.readings.insert(first, Reading { value: time, enabled: time, running: time });
-            }
+        // perf records this event on every CPU, or without an id.
+        for counter in self.totals.iter_mut().filter(|counter| counter.name.contains("duration_time")) {
+            counter.readings = [(first, Reading { value: time, enabled: time, running: time })].into();
         }
         let mut counters = self.totals.clone();
         for (counter, earlier) in counters.iter_mut().zip(&self.earlier) {

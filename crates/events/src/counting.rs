@@ -9,7 +9,7 @@ use crate::{Error, GroupSpec, Plan, PlannedEvent, PlannedGroup, Pmu};
 /// The type that perf gives to the events that it measures itself.
 const TOOL: EventType = EventType(0xffff_fffe);
 /// Those events, in the order of their configs, which start at 1.
-const TOOL_EVENTS: [&str; 14] = [
+pub const TOOL_EVENTS: [&str; 14] = [
     "duration_time",
     "user_time",
     "system_time",

@@ -14,7 +14,7 @@ mod refusal;
 mod sampling;
 mod spec;
 
-pub use counting::{CountingPlan, tool_event};
+pub use counting::{CountingPlan, TOOL_EVENTS, tool_event};
 use ferf_tables::names;
 pub use ladder::{Refused, harmless_attr};
 pub use listing::{generic_events, pmu_events};

@@ -53,7 +53,7 @@ const OPERATIONS: [&str; 3] =
 const RESULTS: [&str; 2] = ["refs reference ops access", "misses miss"];
 
 /// What the counting program measures itself, in nanoseconds.
-pub(crate) const TIMES: [&str; 3] = ["duration_time", "user_time", "system_time"];
+pub const TIMES: [&str; 3] = ["duration_time", "user_time", "system_time"];
 
 /// The usual name of every generic event, with its second spelling if it has one.
 pub fn all() -> Vec<(String, Option<&'static str>)> {

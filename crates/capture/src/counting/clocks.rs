@@ -15,7 +15,9 @@ const TICK_NS: u64 = 10_000_000;
 
 #[derive(Default)]
 pub(super) struct Clocks {
-    started: Option<Instant>,
+    pub started: Option<Instant>,
+    /// From the start to the last reading.
+    pub elapsed: Duration,
     stopped: Option<Instant>,
     /// User and system time at the start.
     before: BTreeMap<Place, [u64; 2]>,
@@ -36,14 +38,11 @@ impl Clocks {
         self.stopped = Some(Instant::now());
     }
 
-    pub fn elapsed(&self) -> Duration {
-        let end = self.stopped.unwrap_or_else(Instant::now);
-        self.started.map_or(Duration::ZERO, |start| end.saturating_duration_since(start))
-    }
-
     /// Gives the counters of these events their totals. A command's `usage` is finer than procfs.
-    pub fn read(&self, host: &dyn Host, counters: &mut [Counter], usage: Option<&Usage>) {
-        let elapsed = self.elapsed().as_nanos() as u64;
+    pub fn read(&mut self, host: &dyn Host, counters: &mut [Counter], usage: Option<&Usage>) {
+        let end = self.stopped.unwrap_or_else(Instant::now);
+        self.elapsed = self.started.map_or(Duration::ZERO, |start| end.saturating_duration_since(start));
+        let elapsed = self.elapsed.as_nanos() as u64;
         let now = if usage.is_some() { BTreeMap::new() } else { cpu_times(host, counters) };
         let exact = usage.map(|usage| [usage.user, usage.system].map(|time| time.as_nanos() as u64));
         for counter in counters {

@@ -120,9 +120,14 @@ impl Counting {
         Remote { groups: hidden.chain(named).collect() }
     }
 
-    /// The time for which the clocks have run.
+    /// When the clocks were started.
+    pub fn started(&self) -> Option<Instant> {
+        self.clocks.started
+    }
+
+    /// How long the clocks had run at the last [`Self::read`].
     pub fn elapsed(&self) -> Duration {
-        self.clocks.elapsed()
+        self.clocks.elapsed
     }
 
     /// Sleeps until `deadline`. False if `stop` is raised, or the attached tasks end, before it.

@@ -53,7 +53,7 @@ fn every_form_has_the_shape_of_perfs() {
         ["-aA", "-a --per-core", "-a --per-die", "-a --per-socket", "-C 0", "-a -I 20 --interval-count 2"];
     for scope in ["-i", "-r 2"].iter().chain(&scopes) {
         for form in ["--no-big-num -e cs,faults", "-x, -e cs,task-clock", "-j -e cs,task-clock"] {
-            let flags = format!("{form} {scope} sleep {}", if scope.contains("-I") { 0.3 } else { 0.001 });
+            let flags = format!("{form} {scope} {}", if scope.contains("-I") { "sleep 0.5" } else { "true" });
             let [ours, theirs] = [ferf(), Command::new(&perf)].map(|one| counts(one, dir.path(), &flags));
             assert_eq!(shape(&ours), shape(&theirs), "{flags}\n{ours}\n{theirs}");
         }
@@ -85,9 +85,14 @@ fn recordings_pass_between_ferf_and_both_perfs() {
         let read = counts(program(reader), dir, "-x, report -i counts");
         assert_eq!(numbers(&live), numbers(&read), "{writer:?} to {reader:?}");
         if let Some(flags) = cpus {
-            let live = counts(program(writer), dir, &format!("-x, record -o counts {flags} -e cs true"));
+            let live = counts(
+                program(writer),
+                dir,
+                &format!("-x, record -o counts {flags} -e cs,duration_time true"),
+            );
             let read = counts(program(reader), dir, "-x, report -i counts");
             assert_eq!(field(&live, "CPU0", 1), field(&read, "CPU0", 1), "{writer:?} to {reader:?}");
+            assert!(!read.lines().any(|line| line.starts_with("CPU0,<")), "{read}");
         }
     }
     let live = counts(ferf(), dir, "record -x, -o counts -I 10 -e faults,duration_time sleep 0.05");
@@ -183,6 +188,6 @@ fn both_kinds_of_core_stand_in_one_table() {
     assert_eq!((apart.len(), joined.len()), (2, 1));
     for row in joined[0]["rows"].as_array().unwrap() {
         let name = format!("{}/cycles/", row["core_type"].as_str().unwrap());
-        assert_eq!(row["samples"], apart.iter().find(|event| event["name"] == name).unwrap()["samples"]);
+        assert_eq!(row["samples"], apart.iter().find(|event| event["event"] == name).unwrap()["samples"]);
     }
 }

@@ -29,7 +29,7 @@ pub fn write_json(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
     let table_spec = spec.table(spec.columns.len());
     for (index, section) in report.sections().iter().enumerate() {
         let Weight { samples, period } = section.totals[0];
-        let name = &profile.description.events[section.events[0]].name;
+        let name = report.event_name(section.events[0]);
         out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
         open_list(out, &json!({ "event": name, "samples": samples, "period": period }), "rows")?;
         let table = Table::new(profile, report.names, &table_spec, &section.events);

@@ -178,6 +178,13 @@ impl Report<'_> {
         Wording { spec: self.spec, address_digits: if self.profile.description.is_32_bit() { 8 } else { 16 } }
     }
 
+    /// Where the kinds of core are rows, the event is not named for one of them.
+    fn event_name(&self, event: usize) -> String {
+        let event = &self.profile.description.events[event];
+        let joins_kinds = self.spec.detail().dimensions.contains(&Dimension::CoreType);
+        if joins_kinds { event.shared_name() } else { event.name.clone() }
+    }
+
     /// The events that have samples, alone or in their groups.
     fn sections(&self) -> Vec<Section> {
         let events = &self.profile.description.events;
@@ -188,7 +195,6 @@ impl Report<'_> {
         };
         let is_one_group =
             self.spec.grouping == Grouping::Always && events.iter().all(|event| event.group.is_none());
-        let joins_kinds = self.spec.detail().dimensions.contains(&Dimension::CoreType);
         let (mut sections, mut first) = (Vec::new(), 0);
         while let Some(leader) = events.get(first) {
             let group = leader.group.as_ref().filter(|_| self.spec.grouping != Grouping::Apart);
@@ -196,10 +202,7 @@ impl Report<'_> {
                 .clamp(1, events.len() - first);
             let members: Vec<usize> =
                 (first..first + size).filter(|&event| self.profile.totals[event].samples > 0).collect();
-            let name = |&event: &usize| {
-                if joins_kinds { events[event].shared_name() } else { events[event].name.clone() }
-            };
-            let names = members.iter().map(name).collect::<Vec<_>>().join(", ");
+            let names = members.iter().map(|&event| self.event_name(event)).collect::<Vec<_>>().join(", ");
             let title = match group.filter(|_| size > 1) {
                 Some(group) => format!("{} {{ {names} }}", group.name.as_deref().unwrap_or("anon group")),
                 None => names,

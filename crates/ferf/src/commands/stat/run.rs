@@ -77,6 +77,7 @@ impl Runner<'_> {
             self.read(&mut counting, usage.as_ref())?;
         }
         self.recording.take().map(Recording::finish).transpose()?;
+        let usage = usage.filter(|_| matches!(target, Target::Command(_)));
         self.results.times.cpu = usage.map(|usage| [usage.user, usage.system]);
         self.results.end_run(counting.elapsed());
         self.runs += 1;
@@ -156,7 +157,7 @@ impl Runner<'_> {
             }
             counting.enable()?;
         }
-        let start = Instant::now() - counting.elapsed();
+        let start = counting.started().unwrap_or_else(Instant::now);
         let end = args.timeout.map(|timeout| start + timeout);
         let (mut tick, mut left) = (start, args.interval_count);
         while let Some(interval) = args.interval_print {
@@ -181,7 +182,7 @@ impl Runner<'_> {
     }
 
     fn read(&mut self, counting: &mut Counting, usage: Option<&Usage>) -> anyhow::Result<()> {
-        let (end, counters) = (counting.elapsed(), self.wanted(counting.read(usage)));
+        let (counters, end) = (self.wanted(counting.read(usage)), counting.elapsed());
         let totals = self.results.add(&counters);
         self.recording.as_mut().map(|recording| recording.write(totals, end)).transpose()?;
         if self.args.interval_print.is_some() {

@@ -44,7 +44,8 @@ fn server(online: &str) -> Arc<Fake> {
     let fake = Fake::new(online);
     fake.pmu("cpu", 4, &[("format/event", "config:0-7")]);
     for (name, kind) in [("amd_umc_0", 20), ("amd_umc_1", 21)] {
-        let read = [("events/read", "event=0xa"), ("events/read.scale", "0.25"), ("events/read.unit", "MiB")];
+        let read =
+            [("events/reads", "event=0xa"), ("events/reads.scale", "0.25"), ("events/reads.unit", "MiB")];
         fake.pmu(name, kind, &read).pmu(name, kind, &[("cpumask", "0,2"), ("format/event", "config:0-7")]);
     }
     for cpu in ferf_host::cpu_list::parse(online).unwrap() {
@@ -160,10 +161,10 @@ fn a_group_that_does_not_fit_is_broken_up_only_if_weak() {
 #[test]
 fn uncore_pmus_are_summed_in_their_unit() {
     let fake = server("0-3");
-    assert_eq!(stat(&fake, "-e amd_umc/read/"), ["101.00;MiB;amd_umc/read/;40;100.00"]);
-    let sockets = ["S0;2;50.00;MiB;read;20;100.00", "S1;2;51.00;MiB;read;20;100.00"];
-    assert_eq!(stat(&fake, "-a --per-socket -e read"), sockets);
-    assert_eq!(stat(&fake, "-C 2 -A -e read")[1], "CPU2;25.50;MiB;amd_umc_1/read/;10;100.00");
+    assert_eq!(stat(&fake, "-e amd_umc/reads/"), ["101.00;MiB;amd_umc/reads/;40;100.00"]);
+    let sockets = ["S0;2;50.00;MiB;reads;20;100.00", "S1;2;51.00;MiB;reads;20;100.00"];
+    assert_eq!(stat(&fake, "-a --per-socket -e reads"), sockets);
+    assert_eq!(stat(&fake, "-C 2 -A -e reads")[1], "CPU2;25.50;MiB;amd_umc_1/reads/;10;100.00");
 }
 
 #[test]
