@@ -56,7 +56,8 @@ pub struct Totals {
     pub samples: u64,
     /// The times of the first and the last of them.
     pub sample_times: Option<(u64, u64)>,
-    lost_in_passing: u64,
+    /// Losses that were reported as they happened: those of full rings, and of the queue.
+    pub lost_in_passing: u64,
     lost_in_all: u64,
 }
 

@@ -38,8 +38,16 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         args.record.retention.switch_output.is_none(),
         "profile shows one file; use --switch-output with record"
     );
+    let recording = args.record.output.as_deref().unwrap_or(Path::new("perf.data"));
+    ensure!(
+        std::path::absolute(&args.svg)? != std::path::absolute(recording)?,
+        "the flame graph would replace the recording; give --svg another name"
+    );
     args.record.wants_stacks = true;
     let recorded = record::record(&args.record, Path::new("perf.data"))?;
+    if let Some(code @ 1..) = recorded.status.code() {
+        output::warn([format!("the command failed with status {code}")]);
+    }
     let mut reader = Reader::open(&recorded.path)
         .with_context(|| format!("cannot read {} back", recorded.path.display()))?;
     let mut options = Options::default();
@@ -59,7 +67,8 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
         Stacks { profile: &profile, names: &names, events: &events, unit: Unit::truest(&profile, &events) };
     let words: Vec<_> = args.record.command.iter().map(|word| word.to_string_lossy()).collect();
     let title = if words.is_empty() { "Flame Graph".into() } else { words.join(" ") };
-    output::to_path(&args.svg, |out| flame_graph::write(out, stacks, &title))?;
+    // The table is worth having even if the graph cannot be written.
+    let drawn = output::to_path(&args.svg, |out| flame_graph::write(out, stacks, &title));
     let columns = rustix::termios::tcgetwinsize(std::io::stdout())
         .ok()
         .map(|size| usize::from(size.ws_col))
@@ -67,14 +76,14 @@ pub fn run(mut args: Args) -> anyhow::Result<ExitCode> {
     output::to_stdout(|out| {
         hottest::write(out, stacks, args.top, columns)?;
         notes::about_profile(&profile, &names).iter().try_for_each(|note| writeln!(out, "{note}"))?;
-        writeln!(
-            out,
-            "Flame graph: {}\nRecording: {} ({}); see more with `ferf report`",
-            args.svg.display(),
-            recorded.path.display(),
-            recorded.counts()
-        )
+        if drawn.is_ok() {
+            writeln!(out, "Flame graph: {}", args.svg.display())?;
+        }
+        let path = recorded.path.display();
+        let input = if recorded.path == *"perf.data" { String::new() } else { format!(" -i {path}") };
+        writeln!(out, "Recording: {path} ({}); see more with `ferf report{input}`", recorded.counts())
     })?;
+    drawn?;
     super::leave_to_exit((profile, names));
     Ok(recorded.pass_on_status())
 }

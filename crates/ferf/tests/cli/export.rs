@@ -77,6 +77,7 @@ fn profile_lists_the_hottest_functions_and_draws_them() {
     };
     let output = in_folder(dir.path(), "profile -- sh -c").arg("./calls; exit 3").output().unwrap();
     assert_eq!(output.status.code(), Some(3), "{}", errors(&output));
+    assert!(errors(&output).contains("failed with status 3"));
     let table = String::from_utf8(output.stdout).unwrap();
     let rows: Vec<&str> = table.lines().filter(|line| line.contains("%  calls ")).collect();
     assert!(
@@ -91,6 +92,11 @@ fn profile_lists_the_hottest_functions_and_draws_them() {
     );
 
     assert_refused(&mut in_folder(dir.path(), "profile -- ./missing"), &["./missing"]);
+    assert_refused(&mut in_folder(dir.path(), "profile --svg ./perf.data ./calls"), &["--svg"]);
+    let output = in_folder(dir.path(), "profile -o other --svg no/where.svg ./calls").output().unwrap();
+    assert!(!output.status.success() && errors(&output).contains("no/where.svg"));
+    let table = String::from_utf8(output.stdout).unwrap();
+    assert!(table.contains(" heavy") && table.contains("report -i other"), "{table}");
 }
 
 #[test]

@@ -1,0 +1,91 @@
+//! What records pass through between the rings and the file: unwinding, waiting time and the build-id cache.
+
+use ferf_abi::live::LiveStacks;
+use ferf_abi::{Chunk, Event, Source};
+use ferf_analysis::unwinding;
+use ferf_capture::waiting::Ledger;
+use ferf_capture::{Session, Target};
+use ferf_host::Stop;
+
+use super::keeper::Keeper;
+use super::series::Series;
+use super::{Args, say, wall};
+
+pub struct Stages {
+    /// The events as the file describes them.
+    pub events: Vec<Event>,
+    unwinds: bool,
+    live: Option<LiveStacks>,
+    ledger: Option<Ledger>,
+    keeper: Keeper,
+}
+
+impl Stages {
+    /// The session must not have started.
+    pub fn new(args: &Args, session: &mut Session, target: &Target) -> anyhow::Result<Self> {
+        let mut keeper = Keeper::new(args, session)?;
+        let live =
+            if args.keep_stacks { None } else { session.observe_stacks(super::args::stack_pointer())? };
+        let events = &session.description().events;
+        let unwinds = !args.keep_stacks && events.iter().any(|event| event.attr.has_stack_copy());
+        let events = if unwinds { unwinding::stored_events(events) } else { events.to_vec() };
+        let ledger = args.wall.ledger(&events, target, args.switch_events);
+        let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
+        keeper.expect(&events);
+        Ok(Self { events, unwinds, live, ledger, keeper })
+    }
+
+    /// Moves the session's records to the recording. Returns the share of whole stacks, if it unwinds.
+    pub fn copy(
+        &mut self,
+        session: &mut Session,
+        recording: &mut Series<'_>,
+        stop: &Stop,
+    ) -> anyhow::Result<Option<f64>> {
+        let (keeper, mut ledger) = (&mut self.keeper, self.ledger.as_mut());
+        let search = keeper.search();
+        let mut write = |records: &[u8]| {
+            let accounted = ledger.as_mut().map(|ledger| ledger.pass(records));
+            let records = accounted.as_deref().unwrap_or(records);
+            keeper.note(records);
+            recording.write(records).inspect_err(|_| stop.raise())
+        };
+        if !self.unwinds {
+            let mut chunk = Chunk::default();
+            while session.fill(&mut chunk)? {
+                write(chunk.bytes())?;
+            }
+            return Ok(None);
+        }
+        let summary = unwinding::run(
+            session,
+            &ferf_analysis::Options { search, ..Default::default() },
+            self.live.take(),
+            write,
+        )?;
+        ledger.map_or(Ok(()), |ledger| {
+            let records = ledger.finish();
+            keeper.note(&records);
+            recording.write(&records)
+        })?;
+        let unwound = Some(summary.unwound_stacks()).filter(|&stacks| stacks > 0);
+        let share = unwound.map(|stacks| summary.whole_stacks() as f64 / stacks as f64);
+        summary.damage.map_or(Ok(share), |damage| Err(damage.into()))
+    }
+
+    /// Waits for the cache, and tells what the recording lacks.
+    pub fn finish(self, args: &Args, session: &Session) {
+        let mut totals = session.totals();
+        if let Some(ledger) = &self.ledger {
+            (totals.samples, totals.sample_times) = ledger.samples();
+            wall::shortfall(ledger).iter().for_each(|line| say(args, line));
+        }
+        self.keeper.finish().inspect(|warning| say(args, &format!("ferf: {warning}")));
+        let lost = totals.lost();
+        if lost > 0 {
+            let remedy = ferf_views::notes::loss_remedy(totals.lost_in_passing);
+            let share = 100.0 * lost as f64 / (lost + totals.samples) as f64;
+            say(args, &format!("ferf: lost {lost} samples ({share:.1}%); {remedy}"));
+        }
+    }
+}
