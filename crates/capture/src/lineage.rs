@@ -14,7 +14,7 @@ use foldhash::{HashMap, HashSet};
 /// Threads that each make their successor would otherwise be attached again and again. To be missed after
 /// this many attachments, a line of threads must have forked during every one.
 const MOST_TRIES: u8 = 4;
-/// How long to wait for forks that may be under way, in all.
+/// How long to wait for forks that may be under way, in all, unless their threads are kept from running.
 const PATIENCE: Duration = Duration::from_millis(100);
 /// Clock ticks of user time that show a thread to have left the kernel. One could be rounding.
 const TICKS_OF_PROGRESS: u64 = 2;
@@ -24,8 +24,10 @@ const TICKS_OF_PROGRESS: u64 = 2;
 pub(crate) struct Lineage {
     /// For each thread, the attachments that may have reached it; [`MOST_TRIES`] if one certainly has.
     tries: HashMap<i32, u8>,
-    /// Attached threads that may be inside an older fork, each with its user time when first looked at.
-    unsettled: HashMap<i32, Option<u64>>,
+    /// Attached threads that may be inside an older fork, each as it was when first looked at.
+    unsettled: HashMap<i32, Option<Progress>>,
+    /// Whether one of them waits for a CPU, and has hardly had one since.
+    has_starved: bool,
     /// What the child of such a fork starts with.
     doubts: HashMap<i32, u8>,
     /// Threads that have exited. They are listed a little longer, and a leader until its process ends.
@@ -104,9 +106,12 @@ impl Lineage {
 
     /// The attached threads that are now seen to be outside any fork.
     pub fn find_settled(&mut self, host: &dyn Host) -> Vec<i32> {
-        let is_settled = |tid: &i32, first_seen: &mut Option<u64>| {
-            progress(host, *tid).is_none_or(|(is_busy, ticks)| {
-                !is_busy || ticks >= *first_seen.get_or_insert(ticks) + TICKS_OF_PROGRESS
+        self.has_starved = false;
+        let is_settled = |tid: &i32, first_seen: &mut Option<Progress>| {
+            progress(host, *tid).is_none_or(|now| {
+                let first = first_seen.get_or_insert(now);
+                self.has_starved |= now.is_runnable && now.all_ticks < first.all_ticks + TICKS_OF_PROGRESS;
+                !now.is_busy || now.user_ticks >= first.user_ticks + TICKS_OF_PROGRESS
             })
         };
         self.unsettled.extract_if(is_settled).map(|(tid, _)| tid).collect()
@@ -122,18 +127,29 @@ impl Lineage {
 
     /// Whether a thread may yet appear without its events, and is worth waiting for.
     pub fn is_expecting(&mut self) -> bool {
-        !self.unsettled.is_empty() && Instant::now() < *self.deadline.get_or_insert(Instant::now() + PATIENCE)
+        !self.unsettled.is_empty()
+            && (Instant::now() < *self.deadline.get_or_insert(Instant::now() + PATIENCE) || self.has_starved)
     }
 }
 
 /// Whether a thread is certainly outside any fork, which may wait, but never in the sleep that signals interrupt.
 pub(crate) fn is_asleep(host: &dyn Host, tid: i32) -> bool {
-    progress(host, tid).is_some_and(|(is_busy, _)| !is_busy)
+    progress(host, tid).is_some_and(|now| !now.is_busy)
 }
 
-/// Whether a thread is running or in an uninterruptible wait, and its user time.
-fn progress(host: &dyn Host, tid: i32) -> Option<(bool, u64)> {
+#[derive(Clone, Copy)]
+struct Progress {
+    is_runnable: bool,
+    /// Runnable, or in an uninterruptible wait.
+    is_busy: bool,
+    user_ticks: u64,
+    all_ticks: u64,
+}
+
+fn progress(host: &dyn Host, tid: i32) -> Option<Progress> {
     let stat = crate::target::stat_fields(host, tid)?;
     let mut fields = stat.split(' ');
-    Some((matches!(fields.next()?, "R" | "D"), fields.nth(10)?.parse().ok()?))
+    let (state, user_ticks) = (fields.next()?, fields.nth(10)?.parse().ok()?);
+    let all_ticks = fields.next()?.parse::<u64>().ok()? + user_ticks;
+    Some(Progress { is_runnable: state == "R", is_busy: matches!(state, "R" | "D"), user_ticks, all_ticks })
 }

@@ -192,12 +192,17 @@ fn each_of_500_threads_that_come_and_go_is_sampled_once() {
         };
         let _ = fs::remove_file(bench.path("perf.data"));
         let churn = Talker::start(&mut as_user(Command::new(bench.path("churn"))));
-        let words =
-            format!("--nofile=64: {} record -q {FAULTS} {flags} -p {}", ferf.display(), churn.0.0.id());
-        let mut recorder = Running(as_user(bench.here(Command::new("prlimit"), &words)).spawn().unwrap());
+        let words = format!("--nofile=64: {} record {FAULTS} {flags} -p {}", ferf.display(), churn.0.0.id());
+        let log = File::create(bench.path("log")).unwrap();
+        let mut recorder =
+            Running(as_user(bench.here(Command::new("prlimit"), &words)).stderr(log).spawn().unwrap());
         wait_until(|| bench.path("perf.data").exists());
         if !flags.is_empty() {
-            client.ask("enable\n");
+            // The kernel lets a fork that spans a request hand on the old state.
+            for _ in 0..3 {
+                client.ask("enable\n");
+                sleep(Duration::from_millis(100));
+            }
         }
         churn.finish();
         assert!(recorder.0.wait().unwrap().success());
@@ -206,7 +211,13 @@ fn each_of_500_threads_that_come_and_go_is_sampled_once() {
             .iter()
             .for_each(|(tid, _)| *counts.entry(*tid).or_insert(0) += 1);
         let (threads, counts) = (counts.len(), counts.into_values().collect::<BTreeSet<_>>());
-        assert_eq!((threads, counts), (500, [16].into()), "{user:?} {flags}");
+        let told = fs::read_to_string(bench.path("log")).unwrap();
+        // A starved recorder may give up the chase, but must say so.
+        let expected = if told.contains("some may be missed") { 480..=500 } else { 500..=500 };
+        assert!(
+            expected.contains(&threads) && counts == [16].into(),
+            "{user:?} {flags}: {threads} {counts:?} {told}"
+        );
     }
 }
 
