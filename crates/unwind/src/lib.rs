@@ -18,6 +18,7 @@ mod dwarf;
 mod exidx;
 mod expression;
 mod frame_pointer;
+mod frame_size;
 mod idioms;
 mod imports;
 mod info;

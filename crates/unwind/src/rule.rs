@@ -148,7 +148,7 @@ impl Rule {
         Ok(())
     }
 
-    fn saved(&self) -> impl Iterator<Item = (u8, i16)> {
+    pub fn saved(&self) -> impl Iterator<Item = (u8, i16)> {
         self.saved_slots.into_iter().zip(self.saved_offsets).take(self.saved_count.into())
     }
 

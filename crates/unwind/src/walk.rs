@@ -87,11 +87,16 @@ impl Unwinder {
         mut locate: impl FnMut(u64) -> Option<Located<'m>>,
         mut visit: impl FnMut(&Frame),
     ) -> End {
-        let Err(end) = self.walk(registers, stack, &mut locate, &mut visit);
+        let end = loop {
+            let Err(end) = self.walk(registers, stack, &mut locate, &mut visit);
+            registers.visited = true;
+            if end != End::NoRegister || self.recover_frame_pointer(registers, stack, &mut locate).is_none() {
+                break end;
+            }
+        };
         if let End::StackCut { .. } = end {
             registers.load_saved(stack);
         }
-        registers.visited = true;
         end
     }
 

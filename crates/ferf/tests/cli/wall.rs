@@ -217,6 +217,42 @@ fn work_and_sleep_add_up_to_the_elapsed_time() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn waits_under_frame_pointers_have_their_callers_or_a_gap() {
+    const SOURCE: &str = r#"
+        #include <unistd.h>
+        #define KEPT __attribute__((noipa)) void
+        static volatile int sink;
+        KEPT fixed(int n) { volatile char room[200]; room[n] = 0; usleep(150000); sink += n; }
+        KEPT growing(int n) { volatile char room[n]; room[0] = 0; if (n > 1) usleep(150000); sink++; }
+        KEPT decoy(int depth) { if (depth) decoy(depth - 1); growing(1); sink++; }
+        KEPT caller(void) { fixed(1); for (int n = 64; n < 128; n += 16) decoy(8), growing(n); sink++; }
+        int main(void) { caller(); return 0; }"#;
+    as_each_user(|bench| {
+        for level in ["-O0", "-O2"] {
+            compile("cc", bench.folder.path(), "framed.c", SOURCE, &[level, "-fno-omit-frame-pointer"])
+                .unwrap();
+            bench.record("--wall ./framed");
+            let folded = bench.folded("");
+            let blocked_in = |function| {
+                let lines = folded.0.lines().filter(|line| line.contains("[blocked]"));
+                lines.filter(|line| line.contains(function)).collect::<Vec<_>>()
+            };
+            let is_right = |line: &&str| line.contains(";main;caller;") && !line.contains("decoy");
+            assert!(
+                !blocked_in(";fixed;").is_empty() && blocked_in(";fixed;").iter().all(is_right),
+                "{folded:?}"
+            );
+            let sleeps = blocked_in(";growing;usleep");
+            assert!(
+                sleeps.iter().all(|line| is_right(line) || line.contains("frames];growing")),
+                "{folded:?}"
+            );
+        }
+    });
+}
+
+#[test]
 fn preemption_is_told_from_blocking() {
     as_each_user(|bench| {
         bench.record("--wall ./scenes rivals");
