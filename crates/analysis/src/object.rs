@@ -165,7 +165,7 @@ impl Object {
 struct FileKey {
     path: Vec<u8>,
     build_id: Option<Vec<u8>>,
-    inode: Option<(u32, u32, u64, u64)>,
+    inode: Option<Inode>,
 }
 
 /// Makes the objects of one recording.
@@ -174,6 +174,8 @@ pub(crate) struct Objects {
     build_ids: HashMap<Vec<u8>, Vec<u8>>,
     known: HashMap<FileKey, Arc<Object>>,
     kernel: Option<Arc<Binary>>,
+    /// Whether the mappings have yet to show which kernel the recording is of.
+    seeks_kernel: bool,
     is_32_bit_machine: bool,
     count: u32,
 }
@@ -183,6 +185,7 @@ impl Objects {
         let search = SearchOptions {
             recorded_release: description.os_release.clone(),
             recorded_hostname: description.hostname.clone(),
+            is_anonymous: description.hostname.is_none(),
             ..search.clone()
         };
         Self {
@@ -194,6 +197,7 @@ impl Objects {
                 .collect(),
             known: HashMap::default(),
             kernel: None,
+            seeks_kernel: description.os_release.is_none(),
             is_32_bit_machine: description.is_32_bit(),
             count: 0,
         }
@@ -216,6 +220,11 @@ impl Objects {
                 },
             );
         }
+        if self.seeks_kernel
+            && self.key(mmap.path, mmap.identity).inode.is_some_and(|inode| inode.is_at(&path_of(mmap.path)))
+        {
+            self.settle_kernel(true);
+        }
         let is_vdso = mmap.path == b"[vdso]";
         let is_32_bit = self.is_32_bit_machine || mmap.start <= u32::MAX.into();
         let path: &[u8] =
@@ -225,14 +234,8 @@ impl Objects {
             let origin = if is_vdso {
                 Some(Origin::Vdso { build_id, is_32_bit })
             } else {
-                let inode = key.inode.map(|(major, minor, number, generation)| Inode {
-                    major,
-                    minor,
-                    number,
-                    generation,
-                });
                 let is_file = !mmap.is_anonymous() && !path.starts_with(b"[");
-                is_file.then(|| Origin::File { path: path_of(path), build_id, inode })
+                is_file.then(|| Origin::File { path: path_of(path), build_id, inode: key.inode })
             };
             let binary = origin.map(|origin| this.binary(origin));
             let content = binary
@@ -246,10 +249,14 @@ impl Objects {
         if let Some(reference) = mmap.path.strip_prefix(KERNEL.as_bytes()) {
             let reference = (!reference.is_empty() && mmap.pgoff != 0)
                 .then(|| (printable(reference).into_owned(), mmap.pgoff));
-            let binary = self.binary(Origin::Kernel {
-                build_id: self.key(KERNEL.as_bytes(), mmap.identity).build_id,
-                reference,
-            });
+            let build_id = self.key(KERNEL.as_bytes(), mmap.identity).build_id;
+            let code = mmap.start..mmap.start.saturating_add(mmap.len);
+            if self.seeks_kernel
+                && let Some(is_running) = ferf_binaries::is_running_kernel(build_id.as_deref(), code)
+            {
+                self.settle_kernel(is_running);
+            }
+            let binary = self.binary(Origin::Kernel { build_id, reference });
             self.kernel = Some(binary.clone());
             let object = self.add(KERNEL.into(), KERNEL.into(), Content::Loaded(binary));
             object.unread_until.store(mmap.start.saturating_add(mmap.len), Ordering::Relaxed);
@@ -279,6 +286,13 @@ impl Objects {
         self.add(name.clone(), name, Content::Announced(symbol))
     }
 
+    fn settle_kernel(&mut self, is_running: bool) {
+        self.seeks_kernel = false;
+        if is_running {
+            self.search = Arc::new(self.search.of_running_kernel());
+        }
+    }
+
     fn key(&self, path: &[u8], identity: FileIdentity<'_>) -> FileKey {
         let build_id = match identity {
             FileIdentity::BuildId(id) if id.iter().any(|&byte| byte != 0) => Some(id.to_vec()),
@@ -286,7 +300,7 @@ impl Objects {
         };
         let inode = match identity {
             FileIdentity::Inode { major, minor, inode, generation } if inode != 0 && build_id.is_none() => {
-                Some((major, minor, inode, generation))
+                Some(Inode { major, minor, number: inode, generation })
             }
             _ => None,
         };

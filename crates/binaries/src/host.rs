@@ -1,11 +1,13 @@
 //! What the running system says about itself: its name, its kernel and its vDSO.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use object::Endianness;
 
 use crate::elf::build_id_in_notes;
+use crate::kallsyms::Kallsyms;
 use crate::{SearchOptions, search};
 
 /// The build id of the running kernel.
@@ -39,23 +41,38 @@ pub(crate) fn user() -> Option<u32> {
     fs::metadata("/proc/self").ok().map(|process| process.uid())
 }
 
-fn setting_is(name: &str, recorded: &str) -> bool {
-    fs::read_to_string(format!("/proc/sys/kernel/{name}")).is_ok_and(|value| value.trim_end() == recorded)
+pub(crate) fn setting(name: &str) -> Option<String> {
+    Some(fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim_end().into())
 }
 
-/// Whether the recording was made on this machine. One that does not say, as a killed perf's, is taken to be.
+fn setting_is(name: &str, recorded: &str) -> bool {
+    setting(name).is_some_and(|value| value == recorded)
+}
+
+/// Whether a recorded kernel is the running one: by its build id, or else by where its code lay.
+/// `None` if that cannot be told.
+pub fn is_running_kernel(build_id: Option<&[u8]>, code: Range<u64>) -> Option<bool> {
+    if let Some((recorded, running)) = build_id.zip(kernel_build_id()) {
+        return Some(search::is_same_build(recorded, &running));
+    }
+    (code.start != 0).then_some(())?;
+    let list = Kallsyms::new(File::open("/proc/kallsyms").ok()?, true).ok()?;
+    let is_at = |names: [&str; 2], address| names.iter().any(|name| list.address_of(name) == Some(address));
+    Some(is_at(["_text", "_stext"], code.start) && is_at(["_etext", "_edata"], code.end))
+}
+
+/// Whether the recording may have been made on this machine: it names no other.
 pub(crate) fn is_recorded_host(options: &SearchOptions) -> bool {
     options.recorded_hostname.as_ref().is_none_or(|name| setting_is("hostname", name))
 }
 
 /// Whether the recorded kernel is running: by build id if there is one, or else by release.
-/// A recording that tells neither, as an old pipe does, is taken to be from here.
 pub(crate) fn runs_kernel(build_id: Option<&[u8]>, options: &SearchOptions) -> bool {
     match build_id.and_then(|recorded| Some((recorded, kernel_build_id()?))) {
         Some((recorded, running)) => search::is_same_build(recorded, &running),
         None => options
             .recorded_release
             .as_ref()
-            .map_or(build_id.is_none(), |release| setting_is("osrelease", release)),
+            .map_or(build_id.is_none() && !options.is_anonymous, |release| setting_is("osrelease", release)),
     }
 }

@@ -34,7 +34,7 @@ mod text;
 
 pub use binary::{Binary, Origin, SourceFrame, Symbol};
 pub use cache::{Cache, Entry, Item, Member, Slot, Tenure};
-pub use host::{kernel_build_id, module_build_id};
+pub use host::{is_running_kernel, kernel_build_id, module_build_id};
 pub use image::{Image, Section};
 pub use live::{ContainedMap, HeldFiles, LiveMapping};
 pub use missing::Missing;

@@ -9,6 +9,8 @@ pub enum Missing {
     BuildIdMismatch,
     /// The recording has no build id, and the path now leads to another inode.
     FileReplaced,
+    /// The recording has no build id, and nothing shows that the file at its path is not another machine's.
+    UnprovenFile,
     /// The recording has no build id under which to keep a copy.
     NoBuildId,
     /// The file cannot be opened or mapped, or is no regular file.
@@ -46,15 +48,16 @@ impl Missing {
             Self::FileNotFound => "the file was not found",
             Self::BuildIdMismatch => "the file's build id is not the recorded one",
             Self::FileReplaced => "the file has been replaced since the recording",
+            Self::UnprovenFile => "the recording has no build id for it, and may be from another machine",
             Self::NoBuildId => "the recording has no build id for it",
             Self::Unreadable => "the file cannot be read",
             Self::NotElf => "the file is not ELF, or is damaged",
             Self::Truncated => "the file was shortened while it was being read",
             Self::Stripped => "the file is stripped",
             Self::NoSymbol => "no symbol covers the address",
-            Self::OtherVdso => "the recorded vDSO is not the one that ferf runs with",
+            Self::OtherVdso => "the recorded vDSO is not known to be the one that ferf runs with",
             Self::KernelAddressesHidden => "the kernel hides its addresses from this user",
-            Self::OtherKernel => "the recorded kernel is not the one running",
+            Self::OtherKernel => "the recorded kernel is not known to be the one running",
             Self::UnreadableKallsyms => "the kernel's symbol list cannot be read or is empty",
             Self::BadKallsymsLine(_) => "the kernel's symbol list has a line that is not ADDRESS TYPE NAME",
             Self::ModuleNotFound => "the module's symbols were not found",
@@ -72,6 +75,9 @@ impl Missing {
             Self::NotElf => "put a copy under a folder and name that with --symfs",
             Self::BuildIdMismatch | Self::FileReplaced => {
                 "record again, or put the recorded build under a folder and name that with --symfs"
+            }
+            Self::UnprovenFile => {
+                "name a folder with the recorded files with --symfs; / if they are the ones here"
             }
             Self::NoBuildId => {
                 "link it with --build-id and record without -B, or copy it by hand for --symfs"

@@ -34,8 +34,11 @@ pub struct SearchOptions {
     pub demangle: bool,
     /// The recorded kernel's release, which identifies it when there is no build id.
     pub recorded_release: Option<String>,
-    /// The recorded machine's name. Inodes are compared unless it is another machine's.
+    /// The recorded machine's name. Unless it is this one's, a file with no build id must have the recorded inode.
     pub recorded_hostname: Option<String>,
+    /// Whether the recording names no machine, as an old pipe or a killed perf's file does not. Otherwise, no name
+    /// or release means this machine's.
+    pub is_anonymous: bool,
     /// The files of a recording that is in progress.
     pub held: Option<Arc<HeldFiles>>,
     /// The folder in which debuginfod's clients keep what they have fetched.
@@ -52,6 +55,7 @@ impl Default for SearchOptions {
             demangle: true,
             recorded_release: None,
             recorded_hostname: None,
+            is_anonymous: false,
             held: None,
             debuginfod_dir: None,
         }
@@ -72,6 +76,11 @@ pub struct Inode {
 }
 
 impl Inode {
+    /// Whether `path` leads to an inode of this number, which another machine's file hardly would.
+    pub fn is_at(&self, path: &Path) -> bool {
+        path.is_absolute() && path.metadata().is_ok_and(|found| found.ino() == self.number)
+    }
+
     /// Whether `file` is certainly another one. Overlays and subvolumes show `stat` other devices than
     /// they show the profiler, so nothing follows from a device that differs.
     fn rules_out(&self, file: &File) -> bool {
@@ -84,6 +93,11 @@ impl Inode {
 }
 
 impl SearchOptions {
+    /// The same, for a recording that has been found to be of the running kernel.
+    pub fn of_running_kernel(&self) -> Self {
+        Self { recorded_release: host::setting("osrelease"), ..self.clone() }
+    }
+
     /// Where a path of the recorded machine is on this one.
     pub(crate) fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
         self.symfs.as_ref().map_or_else(|| path.as_ref().to_owned(), |root| under(root, path.as_ref()))
@@ -208,9 +222,14 @@ pub(crate) fn find_file(
     let at = |path: &Path| {
         let path = options.rooted(path);
         let file = open_regular(&path)?;
-        let comparable = || build_id.is_none() && options.symfs.is_none() && host::is_recorded_host(options);
-        if inode.is_some_and(|inode| comparable() && inode.rules_out(&file)) {
-            return Err(Missing::FileReplaced);
+        if build_id.is_none() && options.symfs.is_none() {
+            let may_be_here = host::is_recorded_host(options);
+            if may_be_here && inode.is_some_and(|inode| inode.rules_out(&file)) {
+                return Err(Missing::FileReplaced);
+            }
+            if (options.is_anonymous || !may_be_here) && !inode.is_some_and(|inode| inode.is_at(&path)) {
+                return Err(Missing::UnprovenFile);
+            }
         }
         checked(Elf::map(&file, &path)?, build_id)
     };

@@ -89,7 +89,8 @@ fn a_replaced_file_is_noticed_on_the_recorded_machine_alone() {
     };
     assert_eq!(failure(file.ino(), &here), None);
     assert_eq!(failure(file.ino() + 1, &here), Some(Missing::FileReplaced));
-    assert_eq!(failure(file.ino() + 1, "elsewhere"), None);
+    assert_eq!(failure(file.ino(), "elsewhere"), None);
+    assert_eq!(failure(file.ino() + 1, "elsewhere"), Some(Missing::UnprovenFile));
 }
 
 #[test]

@@ -85,6 +85,38 @@ fn what_a_killed_perf_left_is_recovered() {
 }
 
 #[test]
+fn a_recording_that_names_no_machine_is_named_only_on_evidence() {
+    const CLOCK: &str = "#include <time.h>
+        int main(void) { for (int i = 0; i < 30000000; i++) time(0); while (clock() < 400000); }";
+    let Some((site, perf)) = Site::new().zip(old_perf()) else { return };
+    site.build("clock.c", CLOCK, "");
+    site.run(&format!("{} record -q -B -N -o whole -e cpu-clock ./clock", perf.display()));
+    // Without its table of features, the file has no host name and no release.
+    let mut bytes = std::fs::read(site.path("whole")).unwrap();
+    bytes[72..104].fill(0);
+    let named_binaries = |bytes: &[u8]| {
+        std::fs::write(site.path("perf.data"), bytes).unwrap();
+        let script = site.run("$FERF script -i perf.data -F ip,sym,dso");
+        let named: String = script.lines().filter(|line| !line.contains("[unknown]")).collect();
+        ["/clock)", "[vdso]", "[kernel.kallsyms]"].map(|binary| named.contains(binary))
+    };
+    assert_eq!(named_binaries(&bytes), [true; 3]);
+
+    // Another machine has a kernel of another size, and other devices and inodes.
+    let places = |bytes: &[u8], name: &[u8]| -> Vec<usize> {
+        (0..bytes.len()).filter(|&at| bytes[at..].starts_with(name)).collect()
+    };
+    for at in places(&bytes, b"[kernel.kallsyms]_") {
+        bytes[at - 12] ^= 1;
+    }
+    for at in places(&bytes, site.path("clock").as_os_str().as_encoded_bytes()) {
+        bytes[at - 32..at - 16].fill(0x55);
+    }
+    assert_eq!(named_binaries(&bytes), [false; 3]);
+    assert!(site.run("$FERF report -i perf.data --symfs /").contains("[.] main"));
+}
+
+#[test]
 fn every_view_shows_the_true_number_of_lost_samples() {
     let Some((site, perf)) = Site::new().zip(new_perf()) else { return };
     site.build("faulter.c", FAULTER, &format!("-DFAULTS={FAULTS}"));
@@ -102,6 +134,7 @@ fn every_view_shows_the_true_number_of_lost_samples() {
             lost > FAULTS / 2 && (FAULTS..FAULTS + 500).contains(&(samples + lost)),
             "{samples} + {lost}"
         );
+        assert!(told("report").contains("a larger -m"));
         for command in ["script", "export --format folded -o -"] {
             assert_eq!(number_before(&told(command), " samples ("), lost, "{command}");
         }
