@@ -23,9 +23,9 @@ mod target;
 pub mod waiting;
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::{env, io};
 
 pub use build_ids::{BuildIds, Mapped, MappingWatcher};
 pub use counting::{Counted, Counting, CountingOptions, count_command};
@@ -43,11 +43,17 @@ pub struct Error(String);
 impl Error {
     /// Why the exec of a command failed.
     pub fn cannot_run(program: &OsStr, error: &io::Error) -> Self {
+        let folders = env::var_os("PATH").unwrap_or_default();
+        let is_here = Path::new(program).exists();
+        let is_off_path = !program.as_bytes().contains(&b'/')
+            && !env::split_paths(&folders).any(|folder| folder.join(program).exists());
+        // One folder of PATH that this user may not search makes every missing program look forbidden.
+        let not_found = ferf_host::Errno::NOENT.into();
+        let error =
+            if is_off_path && error.kind() == io::ErrorKind::PermissionDenied { &not_found } else { error };
         let remedy = match error.kind() {
-            io::ErrorKind::NotFound if !Path::new(program).exists() => "; check its name, and PATH",
-            io::ErrorKind::NotFound if !program.as_bytes().contains(&b'/') => {
-                "; put ./ before a program in this folder"
-            }
+            io::ErrorKind::NotFound if !is_here => "; check its name, and PATH",
+            io::ErrorKind::NotFound if is_off_path => "; put ./ before a program in this folder",
             io::ErrorKind::NotFound => "; it exists, so its interpreter is what is missing",
             io::ErrorKind::PermissionDenied => "; it must be a file with execute permission",
             _ => "",

@@ -133,7 +133,16 @@ fn comparable_rows(report: &str) -> BTreeSet<String> {
     let lines = report.lines().filter(|line| {
         line.starts_with("# Samples") || line.starts_with("# Event") || (is_row(line) && is_named(line))
     });
-    lines.map(|line| line.replace("[k]", "[.]").split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    // perf can cut a command's name to the width of its heading.
+    lines
+        .map(|line| {
+            line.replace("[k]", "[.]")
+                .replace(" perf-ex ", " perf-exec ")
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+        })
+        .collect()
 }
 
 #[test]

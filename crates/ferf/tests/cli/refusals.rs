@@ -191,3 +191,13 @@ fn the_doctor_agrees_with_the_kernel_and_leaves_nothing() {
     expect(&bench, NOBODY, "./ferf doctor", true, &[&able[..], &unable].concat());
     assert_eq!(files(), before);
 }
+
+#[test]
+fn a_missing_program_is_not_called_forbidden() {
+    let Some(bench) = Bench::as_root().filter(|_| paranoid() <= 2) else { return };
+    let closed = ferf_testkit::scratch();
+    std::fs::set_permissions(&closed, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    let mut command = bench.here(Command::new(bench.ferf_for_all()), "record nosuch");
+    let told = errors(&command.uid(NOBODY).gid(NOBODY).env("PATH", closed.path()).output().unwrap());
+    assert!(told.contains("check its name"), "{told}");
+}
