@@ -34,6 +34,13 @@ pub fn old_perf() -> Option<PathBuf> {
     program("perf")
 }
 
+/// The folder in which the project's scripts keep what they fetch and build.
+pub fn cache() -> Option<PathBuf> {
+    let all =
+        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    Some(all?.join("ferf"))
+}
+
 /// The newest perf, whose text ferf follows, as `tools/get-perf` unpacks it.
 pub fn new_perf() -> Option<PathBuf> {
     unpacked("bin/perf").or_else(|| missing("the newest perf"))
@@ -45,9 +52,7 @@ pub fn perf_tables() -> Option<PathBuf> {
 }
 
 fn unpacked(path: &str) -> Option<PathBuf> {
-    let cache =
-        env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    Some(cache?.join("ferf/perf-trixie").join(path)).filter(|path| path.exists())
+    Some(cache()?.join("perf-trixie").join(path)).filter(|path| path.exists())
 }
 
 /// The folder of real recordings that `FERF_CORPUS` names.
@@ -89,4 +94,15 @@ pub fn compile(
     fs::write(&file, source).expect("a writable folder");
     stdout(Command::new(program(compiler)?).arg(&file).arg("-o").arg(&binary).args(flags));
     Some(binary)
+}
+
+/// A script in the project's `tools` folder.
+pub fn tool(name: &str) -> Command {
+    Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tools").join(name))
+}
+
+/// The C compiler for a machine of `tools/guest`, if this one has what both need to fetch their parts.
+pub fn cross_compiler(arch: &str) -> Option<String> {
+    ["apt-get", "cpio", "xz"].into_iter().try_for_each(|name| program(name).map(drop))?;
+    Some(stdout(tool("cross-gcc").arg(arch)).trim().into())
 }

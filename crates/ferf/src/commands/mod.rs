@@ -3,12 +3,14 @@
 mod archive;
 mod buildid_cache;
 mod buildid_list;
+mod compare;
 mod container;
 mod doctor;
 mod events;
 mod evlist;
 mod export;
 mod list;
+mod pmu;
 mod profile;
 mod record;
 mod report;
@@ -41,6 +43,11 @@ pub enum Command {
     Evlist(evlist::Args),
     /// List the build ids in a recording
     BuildidList(buildid_list::Args),
+    /// Run two commands in turn, and show how their time, memory and counts differ
+    Compare(compare::Args),
+    /// Learn what undocumented counters count, and whether a counter can be trusted
+    #[command(subcommand)]
+    Pmu(pmu::Args),
     /// Show what this machine lets you measure, and how to lift each limit
     Doctor,
     /// Add to, list or empty the cache of binaries
@@ -62,6 +69,8 @@ impl Command {
             Self::Events(args) => events::run(args),
             Self::Evlist(args) => evlist::run(args),
             Self::BuildidList(args) => buildid_list::run(args),
+            Self::Compare(args) => compare::run(&args),
+            Self::Pmu(args) => pmu::run(&args),
             Self::Doctor => doctor::run(),
             Self::BuildidCache(args) => buildid_cache::run(&args),
             Self::Archive(args) => archive::run(&args),

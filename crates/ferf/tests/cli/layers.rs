@@ -15,6 +15,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("events", &["abi", "host", "tables", "kernel-types"]),
     ("counts", &["abi"]),
     ("capture", &["abi", "counts", "host", "events"]),
+    ("calibrate", &["abi", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "unwind"]),
     ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "perfdata", "analysis"]),
 ];

@@ -1,11 +1,14 @@
 //! Tests of the `ferf` binary, beside both perfs.
 
+mod compare;
 mod container;
 mod control;
 mod corpus;
 mod damage;
 mod export;
+mod guest;
 mod layers;
+mod pmu;
 mod raw;
 mod record;
 mod recording;

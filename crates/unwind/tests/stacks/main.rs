@@ -154,13 +154,12 @@ fn registers_follow_the_tasks_abi() {
 }
 
 #[test]
-#[ignore = "needs cross compilers, and boots emulated kernels"]
 fn other_architectures_unwind_to_the_root() {
     for (arch, machine, compiler, flags) in [
-        (Arch::Arm64, "arm64", "aarch64-linux-gnu-gcc", &["-mbranch-protection=standard"][..]),
-        (Arch::Arm64, "arm64", "aarch64-linux-gnu-gcc", &["-fomit-frame-pointer"]),
-        (Arch::S390x, "s390x", "s390x-linux-gnu-gcc", &["-fno-omit-frame-pointer"]),
-        (Arch::Arm, "armhf", "arm-linux-gnueabihf-gcc", &["-funwind-tables"]),
+        (Arch::Arm64, "arm64", "aarch64", &["-mbranch-protection=standard"][..]),
+        (Arch::Arm64, "arm64", "aarch64", &["-fomit-frame-pointer"]),
+        (Arch::S390x, "s390x", "s390x", &["-fno-omit-frame-pointer"]),
+        (Arch::Arm, "armhf", "arm", &["-funwind-tables"]),
     ] {
         let Some(probe) = Probe::in_guest(arch, machine, compiler, flags) else { return };
         // glibc has no table for `start_thread` on 32-bit Arm.

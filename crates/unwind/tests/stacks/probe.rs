@@ -45,8 +45,8 @@ impl Probe {
 
     /// Runs on an emulated kernel.
     pub fn in_guest(arch: Arch, machine: &str, compiler: &str, flags: &[&str]) -> Option<Self> {
-        Self::run(arch, compiler, &[flags, &["-static"]].concat(), |dir| {
-            let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/guest"));
+        Self::run(arch, &ferf_testkit::cross_compiler(compiler)?, &[flags, &["-static"]].concat(), |dir| {
+            let mut guest = ferf_testkit::tool("guest");
             guest.arg(machine).arg(dir).args(["--", "./probe"]);
             guest
         })
