@@ -133,7 +133,7 @@ impl Counting {
     /// Sleeps until `deadline`. False if `stop` is raised, or the attached tasks end, before it.
     pub fn wait(&self, stop: &Stop, deadline: Option<Instant>) -> bool {
         let is_attached = self.target.is_attached();
-        while !stop.is_raised() && !(is_attached && self.target.has_ended(&*self.host)) {
+        while !(stop.is_raised() || is_attached && self.target.has_ended(&*self.host)) {
             let left = deadline.map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
             if left.is_zero() {
                 return true;

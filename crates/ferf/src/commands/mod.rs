@@ -19,7 +19,9 @@ mod stat;
 
 use std::process::ExitCode;
 
+// Only the chosen command's flags are built, which `stat true` would notice.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Record a command, then list its hottest functions and draw a flame graph
     Profile(Box<profile::Args>),
