@@ -139,7 +139,7 @@ impl Setup {
         Ok(prefix.into_iter().map(OsString::from).chain(build.into_iter().skip(1)).collect())
     }
 
-    fn fresh_folder(&self, name: &str) -> anyhow::Result<PathBuf> {
+    pub fn fresh_folder(&self, name: &str) -> anyhow::Result<PathBuf> {
         let folder = self.dir.join(name);
         if folder.exists() {
             fs::remove_dir_all(&folder)?;

@@ -1,6 +1,7 @@
 //! `ferf script`: every sample in time order.
 
 use std::io::{self, IsTerminal};
+use std::os::unix::fs::FileTypeExt;
 use std::process::ExitCode;
 
 use ferf_abi::RecordType;
@@ -110,8 +111,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     // On a terminal or through a pager, the output itself shows progress, and a line over it would garble it.
     let mut out = output::stdout()?;
-    let progress =
-        (!io::stdout().is_terminal() && out.metadata()?.is_file()).then(|| Progress::show(&mut options));
+    let progress = (!io::stdout().is_terminal() && !out.metadata()?.file_type().is_fifo())
+        .then(|| Progress::show(&mut options));
     let summary = script::write(&mut out, &mut reader, &options, &spec)?;
     drop(progress);
     output::warn(notes::about_input(&summary));
