@@ -33,23 +33,15 @@ pub fn about_input(summary: &Summary) -> Vec<String> {
     }
     if summary.lost() > 0 {
         let share = percent(summary.lost(), summary.lost().saturating_add(summary.samples));
-        notes.push(format!(
-            "{} samples ({share:.2}%) were lost in recording; {}.",
-            summary.lost(),
-            loss_remedy(summary.lost_records)
-        ));
+        notes
+            .push(format!("{} samples ({share:.2}%) were lost in recording; {LOSS_REMEDY}.", summary.lost()));
     }
     notes
 }
 
-/// What to do about lost samples. A kernel's total can include samples that it was too late to take, which no
-/// size of ring saves.
-pub fn loss_remedy(lost_by_rings: u64) -> &'static str {
-    match lost_by_rings {
-        0 => "record with a lower -F, since no ring was reported full",
-        _ => "record with a larger -m or a lower -F",
-    }
-}
+/// What to do about lost samples. A total can include samples that the kernel was too late to take, which no
+/// size of ring saves, and a full ring says so only if it finds room again; so the cause cannot be told.
+pub const LOSS_REMEDY: &str = "record with a larger -m or a lower -F";
 
 /// Which samples lack names, and which stacks lack their outer frames.
 pub fn about_profile(profile: &Profile, names: &Names) -> Vec<String> {

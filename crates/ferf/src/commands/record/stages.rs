@@ -83,7 +83,7 @@ impl Stages {
         self.keeper.finish().inspect(|warning| say(args, &format!("ferf: {warning}")));
         let lost = totals.lost();
         if lost > 0 {
-            let remedy = ferf_views::notes::loss_remedy(totals.lost_in_passing);
+            let remedy = ferf_views::notes::LOSS_REMEDY;
             let share = 100.0 * lost as f64 / (lost + totals.samples) as f64;
             say(args, &format!("ferf: lost {lost} samples ({share:.1}%); {remedy}"));
         }
