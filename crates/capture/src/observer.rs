@@ -158,7 +158,8 @@ impl Thread {
                 (self.lowest, self.holes) = Default::default();
             }
         }
-        if self.region.contains(&sp) {
+        // A thread's copy can run on into the next mapping, and then holds all of its stack.
+        if self.region.contains(&sp) && sighting.end < self.region.end {
             let needed = sighting.outer_half.saturating_sub(MARGIN).max(sp);
             self.lowest[0] = Some(self.lowest[0].map_or(needed, |lowest| lowest.min(needed)));
             self.unobserved += 1;
