@@ -18,7 +18,7 @@ type Cell = anyhow::Result<Option<String>>;
 /// What is measured, and how for one recorder. `None` if the recorder cannot do it.
 type Job = (&'static str, fn(&Setup, &Tool) -> Cell);
 
-const JOBS: [Job; 13] = [
+const JOBS: [Job; 12] = [
     ("Whole stacks: cargo build", |setup, tool| whole_stacks(setup, tool, setup.debug_build(tool)?)),
     ("Whole stacks: 400 frames of 600 bytes", |setup, tool| {
         whole_stacks(setup, tool, setup.c_program("deep", "2000")?)
@@ -40,7 +40,6 @@ const JOBS: [Job; 13] = [
         slowdown(setup, tool, &setup.threads(3)?)
     }),
     ("Lost samples: the same", |setup, tool| lost_samples(setup, tool, &setup.threads(3)?)),
-    ("Lost samples: cargo build", |setup, tool| lost_samples(setup, tool, &setup.debug_build(tool)?)),
     ("Waiting time: 30 ms of work and 70 ms of sleep", waiting),
 ];
 

@@ -75,14 +75,17 @@ impl Setup {
 
     /// samply, if it is installed and will record, which it does only up to `perf_event_paranoid` 1.
     pub fn samply() -> Option<Tool> {
-        let program = ferf_testkit::program("samply")?;
+        if Command::new("samply").arg("--version").output().is_err() {
+            eprintln!("samply is left out: it is not on PATH; `cargo install --locked samply` gets it");
+            return None;
+        }
         let level =
             fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").ok()?.trim().parse::<i32>().ok()?;
         if level > 1 {
             eprintln!("samply is left out: it refuses to record at perf_event_paranoid {level}");
             return None;
         }
-        Some(Tool { name: "samply".into(), program, user: None })
+        Some(Tool { name: "samply".into(), program: "samply".into(), user: None })
     }
 
     /// ferf without privilege, if we may become another user. Root's Rust is out of that user's reach, so
