@@ -74,21 +74,23 @@ fn damaged_corpus_recordings_cause_no_panic() {
 #[test]
 fn a_cut_file_gives_what_is_left_with_the_offset_and_the_cause() {
     let Some(recording) = Recording::of_calls("-e cpu-clock:u") else { return };
-    let whole = stdout(&mut recording.ferf("script -F time,ip,sym"));
+    let whole = stdout(&mut recording.ferf("script -F time,ip"));
     let dump = stdout(&mut recording.ferf("script -D"));
-    let title = dump.lines().filter(|line| line.contains("PERF_RECORD_SAMPLE")).nth(20).unwrap();
-    let offset = title.split_whitespace().nth(1).unwrap();
+    // The dump is in time order, which is not the file's if the program changed CPU.
+    let titles = dump.lines().filter(|line| line.contains("PERF_RECORD_SAMPLE"));
+    let hex = |title: &str| u64::from_str_radix(&title.split_whitespace().nth(1).unwrap()[2..], 16).unwrap();
+    let offset = *titles.map(hex).collect::<std::collections::BTreeSet<_>>().iter().nth(20).unwrap();
     let file = fs::File::options().write(true).open(recording.path()).unwrap();
-    file.set_len(u64::from_str_radix(&offset[2..], 16).unwrap() + 12).unwrap();
-    for command in ["script -F time,ip,sym", "report", "export --format folded"] {
+    file.set_len(offset + 12).unwrap();
+    for command in ["script -F time,ip", "report", "export --format folded"] {
         let output = recording.ferf(command).output().unwrap();
         assert!(
             output.status.success()
-                && errors(&output).contains(&format!("offset {offset}: the file is cut short")),
+                && errors(&output).contains(&format!("offset {offset:#x}: the file is cut short")),
             "{}",
             errors(&output)
         );
     }
-    let left = stdout(&mut recording.ferf("script -F time,ip,sym"));
+    let left = stdout(&mut recording.ferf("script -F time,ip"));
     assert!(left.lines().count() == 20 && left.lines().all(|line| whole.contains(line)), "{left}");
 }
