@@ -20,7 +20,7 @@ pub struct ContainerArgs {
     #[arg(short = 'I', long)]
     show_info: bool,
     /// Print every record in hex and decoded, in place of the usual output
-    #[arg(short = 'D', long)]
+    #[arg(short = 'D', long, conflicts_with = "FilterArgs")]
     dump_raw_trace: bool,
 }
 

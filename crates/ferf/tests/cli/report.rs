@@ -152,6 +152,9 @@ fn what_cannot_be_reported_is_refused_by_name() {
         ("-g sideways", "'sideways'"),
         ("--percent-limit 200", "percentage"),
         ("--gtk", "--gtk"),
+        ("--json --group", "--group"),
+        ("--stats --pid 1", "--stats"),
+        ("-D --pid 1", "--dump-raw-trace"),
     ] {
         assert_refused(&mut recording.ferf(&format!("report {flags}")), &[words]);
     }

@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, overrides_with = "json")]
     stdio: bool,
     /// Print JSON
-    #[arg(long, conflicts_with_all = ["hierarchy", "header", "stats"])]
+    #[arg(long, conflicts_with_all = ["hierarchy", "header", "stats", "group", "field_separator"])]
     json: bool,
     /// What tells rows apart, such as comm,dso,symbol,srcline; start with + to add to the default
     #[arg(short, long, value_name = "KEY,...")]
@@ -91,7 +91,7 @@ pub struct Args {
     #[arg(long)]
     full_source_path: bool,
     /// Count the records of each type, in place of the usual output
-    #[arg(long)]
+    #[arg(long, conflicts_with = "FilterArgs")]
     stats: bool,
     #[command(flatten)]
     container: ContainerArgs,
@@ -168,6 +168,10 @@ impl Args {
         );
 
         let branches = has_branches && !self.no_branch_stack;
+        ensure!(
+            !(branches && (self.children || self.call_graph.is_some_and(CallGraphRequest::wants_graphs))),
+            "-g and --children do not apply to branches; add --no-branch-stack"
+        );
         let is_traced = reader.header().form != Form::Pipe
             && events.iter().all(|event| event.attr.kind == EventType::TRACEPOINT);
         let columns = self.columns(match (branches, is_traced) {
