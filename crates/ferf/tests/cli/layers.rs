@@ -6,6 +6,8 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("abi", &[]),
     ("kernel-types", &[]),
     ("http", &[]),
+    ("disasm", &[]),
+    ("intel-pt", &["disasm"]),
     ("debuginfod", &["http"]),
     ("binaries", &[]),
     ("unwind", &["binaries"]),

@@ -1,0 +1,1 @@
+//! Machine instructions of every architecture: text, length and kind of branch.

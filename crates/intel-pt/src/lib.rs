@@ -1,0 +1,1 @@
+//! Intel Processor Trace: packets, control flow and time, decoded and encoded.
