@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferf_abi::sideband::{BuildId, FileIdentity, HUGE_PAGE, Ksymbol, Mmap};
 use ferf_abi::{Description, printable};
-use ferf_binaries::{Binary, Inode, Missing, Origin, SearchOptions, Symbol};
+use ferf_binaries::{Binary, Code, Inode, Missing, Origin, SearchOptions, Symbol};
 use ferf_unwind::CallFrameInfo;
 use foldhash::HashMap;
 
@@ -94,6 +94,11 @@ impl Object {
             Content::Announced(symbol) => Ok(*symbol),
             Content::Data => Err(Unnamed::NotCode),
         }
+    }
+
+    /// The machine code at a range of offsets.
+    pub fn code(&self, offsets: Range<u64>) -> Result<Code<'_>, Unnamed> {
+        self.binary().ok_or(Unnamed::NotCode)?.code(offsets).map_err(Unnamed::Binary)
     }
 
     /// The printable name of one of the object's symbols.

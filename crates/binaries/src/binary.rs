@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use crate::dwarf::DebugInfo;
+use crate::kcore::Kcore;
 use crate::kernel::{self, KernelList};
 use crate::perf_map::PerfMap;
 use crate::plt::{self, Stubs};
 use crate::saved_kallsyms::SavedKallsyms;
 use crate::search::{self, known};
 use crate::symtab::{Space, SymbolTable};
-use crate::{Image, Inode, Item, Member, Missing, SearchOptions, Slot};
+use crate::{Code, Image, Inode, Item, Machine, Member, Missing, SearchOptions, Slot};
 
 /// What a recording says about some code.
 #[derive(Clone)]
@@ -146,6 +147,7 @@ pub struct Binary {
     saved_list: OnceLock<Option<SavedKallsyms>>,
     /// A module's name, if the kernel's list may be asked about it.
     listed_as: OnceLock<Option<String>>,
+    kcore: OnceLock<Result<Box<Kcore>, Missing>>,
     perf_map: OnceLock<Result<PerfMap, Missing>>,
 }
 
@@ -171,6 +173,7 @@ impl Binary {
             kernel_list: OnceLock::new(),
             saved_list: OnceLock::new(),
             listed_as: OnceLock::new(),
+            kcore: OnceLock::new(),
             perf_map: OnceLock::new(),
         }
     }
@@ -296,6 +299,36 @@ impl Binary {
     /// The names of the inlined functions at `offset`, innermost first. No line table is read.
     pub fn inlines(&self, offset: u64) -> Vec<Arc<str>> {
         self.debug_info(offset).map(|(info, address)| info.inlines(address)).unwrap_or_default()
+    }
+
+    /// The machine code at `offsets`: less where its segment ends. The kernel's is from vmlinux, or else from
+    /// the running kernel; a module's is from the running kernel, which has linked it, or else from its file.
+    pub fn code(&self, offsets: Range<u64>) -> Result<Code<'_>, Missing> {
+        let from_file = || {
+            let image = self.image()?;
+            let address = self.address(image, offsets.start).map_err(|_| Missing::NoCode)?;
+            image.code(address, offsets.end.saturating_sub(offsets.start)).ok_or(Missing::NoCode)
+        };
+        match &self.origin {
+            Origin::File { .. } | Origin::Vdso { .. } => from_file(),
+            Origin::Kernel { .. } => from_file().or_else(|missing| match self.options.vmlinux {
+                Some(_) if self.image().is_err() => Err(missing),
+                _ => self.live_code(offsets.clone(), None),
+            }),
+            Origin::Module { kernel, .. } => (self.listed_module_symbol(offsets.start))
+                .and_then(|_| kernel.live_code(offsets.clone(), Some(0)).ok())
+                .map_or_else(from_file, Ok),
+            Origin::PerfMap { .. } => Err(Missing::NoCodeInPerfMap),
+        }
+    }
+
+    /// The running kernel's code, if it is the recorded one. A module's `shift` is not the kernel's.
+    fn live_code(&self, addresses: Range<u64>, shift: Option<u64>) -> Result<Code<'_>, Missing> {
+        let live_shift = self.kernel_list().ok().and_then(KernelList::live_shift);
+        let shift = shift.unwrap_or(live_shift.ok_or(Missing::NoKernelCode)?);
+        let kcore = loaded(&self.kcore, || Kcore::open().map(Box::new))?;
+        let bytes = kcore.read(addresses.start.wrapping_add(shift)..addresses.end.wrapping_add(shift));
+        Ok(Code::plain(bytes.ok_or(Missing::NoKernelCode)?, Machine::of(&kcore.headers), addresses.start))
     }
 
     fn space(&self) -> Space {

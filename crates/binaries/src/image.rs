@@ -7,7 +7,7 @@ use gimli::{BaseAddresses, EhFrameHdr, RunTimeEndian};
 use object::{Endian, elf};
 
 use crate::elf::Elf;
-use crate::{SearchOptions, compression, search};
+use crate::{Encoding, SearchOptions, compression, search};
 
 /// The ELF file that was mapped, checked against the recording.
 pub struct Image {
@@ -16,6 +16,7 @@ pub struct Image {
     pub(crate) path: PathBuf,
     pub(crate) options: Arc<SearchOptions>,
     debug_file: OnceLock<Option<Arc<Elf>>>,
+    pub(crate) encodings: OnceLock<Vec<(u64, Encoding)>>,
 }
 
 /// A section's contents, expanded if they were compressed.
@@ -29,7 +30,7 @@ pub struct Section<'a> {
 
 impl Image {
     pub(crate) fn new(elf: Arc<Elf>, path: PathBuf, options: Arc<SearchOptions>) -> Self {
-        Self { elf, path, options, debug_file: OnceLock::new() }
+        Self { elf, path, options, debug_file: OnceLock::new(), encodings: OnceLock::new() }
     }
 
     /// The header's `e_machine`.

@@ -102,6 +102,11 @@ impl KernelList {
         (owner == name && code_start.wrapping_sub(start) < MODULE_PADDING).then_some(symbol)
     }
 
+    /// What takes a recorded address to one in the running kernel, if this is its list.
+    pub(crate) fn live_shift(&self) -> Option<u64> {
+        self.is_live.then_some(self.shift)
+    }
+
     /// Whether this is the running kernel's list, and that has another build of the module loaded.
     pub(crate) fn has_other_build(&self, name: &str, build_id: Option<&[u8]>) -> bool {
         let ids = build_id

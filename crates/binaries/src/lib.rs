@@ -13,6 +13,7 @@
 mod aliases;
 mod binary;
 mod cache;
+mod code;
 mod compression;
 mod demangle;
 mod dwarf;
@@ -20,6 +21,7 @@ mod elf;
 mod host;
 mod image;
 mod kallsyms;
+mod kcore;
 mod kernel;
 mod live;
 mod mapping;
@@ -34,6 +36,7 @@ mod text;
 
 pub use binary::{Binary, Origin, SourceFrame, Symbol};
 pub use cache::{Cache, Entry, Item, Member, Slot, Tenure};
+pub use code::{Code, Encoding, Machine};
 pub use host::{is_running_kernel, kernel_build_id, module_build_id};
 pub use image::{Image, Section};
 pub use live::{ContainedMap, HeldFiles, LiveMapping};

@@ -35,6 +35,12 @@ pub enum Missing {
     BadKallsymsLine(u32),
     /// The module is not loaded where it was, and its file was not found.
     ModuleNotFound,
+    /// The file has no bytes at the address.
+    NoCode,
+    /// There is no vmlinux, and the running kernel's memory cannot stand in for it.
+    NoKernelCode,
+    /// A perf map names generated code, but does not hold it.
+    NoCodeInPerfMap,
     /// The process wrote no `/tmp/perf-PID.map`.
     NoPerfMap,
     /// The map belongs to another user, who could have written anything into it.
@@ -61,6 +67,11 @@ impl Missing {
             Self::UnreadableKallsyms => "the kernel's symbol list cannot be read or is empty",
             Self::BadKallsymsLine(_) => "the kernel's symbol list has a line that is not ADDRESS TYPE NAME",
             Self::ModuleNotFound => "the module's symbols were not found",
+            Self::NoCode => "the file holds no code at the address",
+            Self::NoKernelCode => {
+                "no vmlinux was found, and /proc/kcore is unreadable or is another kernel's"
+            }
+            Self::NoCodeInPerfMap => "a perf map names generated code but does not hold it",
             Self::NoPerfMap => "the process wrote no /tmp/perf-PID.map for its generated code",
             Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user",
         }
@@ -93,6 +104,11 @@ impl Missing {
                 "give --kallsyms a plain, uncompressed copy of /proc/kallsyms"
             }
             Self::ModuleNotFound => "pass the recorded machine's /proc/kallsyms with --kallsyms",
+            Self::NoCode => "use the program itself, not its separate debug file",
+            Self::NoKernelCode => {
+                "pass that kernel's vmlinux with --vmlinux, or run as root while it is running"
+            }
+            Self::NoCodeInPerfMap => "have the runtime write a jitdump, as with node --perf-prof",
             Self::NoPerfMap => "turn on the runtime's perf map, as with node --perf-basic-prof",
             Self::UntrustedPerfMap => "run as that user, or take ownership of the file if you trust it",
         }

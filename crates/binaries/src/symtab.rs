@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use object::{Endian, elf};
 
 use crate::aliases::{self, Binding, Standing};
+use crate::code::module_layout;
 use crate::demangle::display_name;
 use crate::elf::{Elf, RawSymbol, RawSymbols, SectionHeader};
 use crate::{Image, Symbol};
@@ -240,23 +241,19 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(elf: &Elf, image: &'a Elf, symbols: RawSymbols<'a>, space: Space) -> Self {
-        let mut module_code_size = 0u64;
-        let place = |section: &SectionHeader| {
+        let place = |(section, in_module): (&SectionHeader, Option<Range<u64>>)| {
             let name = elf.section_name(section);
-            let mut base = 0;
-            if elf.is_relocatable {
-                // The loader packs a module's code in the order of its sections, and discards `.init*`.
-                if !section.has(elf::SHF_EXECINSTR) || name.starts_with(b".init") {
-                    return None;
-                }
-                base = module_code_size.checked_next_multiple_of(section.align.max(1))?;
-                module_code_size = base.checked_add(section.size)?;
-            }
+            let base = if elf.is_relocatable { in_module?.start } else { 0 };
             let keeps_labels = name.windows(4).any(|word| word == b"text" || word == b"data");
             let holds_descriptors = elf.machine == elf::EM_PPC64 && name == b".opd";
             section.has(elf::SHF_ALLOC).then_some(Placement { base, keeps_labels, holds_descriptors })
         };
-        Self { image, symbols, space, placements: elf.sections.iter().map(place).collect() }
+        Self {
+            image,
+            symbols,
+            space,
+            placements: elf.sections.iter().zip(module_layout(elf)).map(place).collect(),
+        }
     }
 
     #[inline]
