@@ -34,7 +34,7 @@ pub(crate) fn ending_at(arch: Arch, place: &Located<'_>) -> Option<Call> {
 }
 
 /// Whether `code` is exactly one `ff /2`.
-fn is_x86_indirect(code: &[u8]) -> bool {
+pub(crate) fn is_x86_indirect(code: &[u8]) -> bool {
     let [0xff, modrm, rest @ ..] = code else { return false };
     let has_index = modrm & 7 == 4;
     let base = if has_index { rest.first().unwrap_or(&0) } else { modrm } & 7;

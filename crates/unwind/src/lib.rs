@@ -33,4 +33,5 @@ pub use callers::Fit;
 pub use info::CallFrameInfo;
 pub use registers::Registers;
 pub use stack::{Memory, Stack};
+pub use twins::Twin;
 pub use walk::{End, Frame, Located, Unwinder};

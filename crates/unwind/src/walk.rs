@@ -67,7 +67,7 @@ pub enum End {
 pub struct Unwinder {
     pub(crate) cache: Cache,
     pub(crate) fits: Answers<Fit>,
-    pub(crate) twins: Answers<bool>,
+    pub(crate) twins: Answers<Option<crate::Twin>>,
 }
 
 impl Unwinder {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ferf_unwind::{End, Fit, Frame, Memory, Unwinder};
+use ferf_unwind::{End, Fit, Frame, Memory, Twin, Unwinder};
 use foldhash::{HashMap, HashSet};
 
 use super::evidence::{Cut, HUGE_FRAME};
@@ -71,8 +71,10 @@ impl Code<'_, '_> {
         self.unwinder.fit(&self.cut.registers, call_and_callee, locator(self.task))
     }
 
-    fn has_twin(&mut self, call_and_callee: [u64; 2]) -> bool {
-        self.unwinder.has_twin(call_and_callee, locator(self.task))
+    /// Calls through pointers are so common that they count only for the huge frame's own caller.
+    fn has_twin(&mut self, call_and_callee: [u64; 2], is_callee_huge: bool) -> bool {
+        let twin = self.unwinder.twin(call_and_callee, locator(self.task));
+        twin.is_some_and(|twin| is_callee_huge || twin == Twin::ByName)
     }
 
     fn function_start(&self, address: u64) -> Option<u64> {
@@ -192,7 +194,9 @@ impl<'a> Trial<'a, '_> {
             let is_unmatched = index == 0 && matched == 0 && !shape.overlap.is_empty();
             let may_be_stale = is_unmatched || link.frame.return_slot < self.highest_sp;
             let is_huge = link.frame.sp.saturating_sub(callee.sp) >= HUGE_FRAME;
-            if (is_huge || calls_huge_frame) && self.code.has_twin([link.frame.address, callee.address]) {
+            if (is_huge || calls_huge_frame)
+                && self.code.has_twin([link.frame.address, callee.address], is_huge)
+            {
                 // The twin is called from somewhere else, perhaps in the same function.
                 if let Some(outer) = links.get(index + 1) {
                     self.precedents.restless.entry(outer.frame.return_slot).or_insert(true);

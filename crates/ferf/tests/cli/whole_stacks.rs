@@ -147,13 +147,23 @@ fn no_rhythm_gives_a_wrong_caller() {
     }
 }
 
-/// Called through a pointer, the huge frame has no callers that its code could show.
+#[cfg(target_arch = "x86_64")]
+fn by_pointer(source: &str) -> String {
+    source.replace("return huge(", "return (*(__typeof__(huge) *volatile[]){huge})(")
+}
+
+/// With two more frames above the huge one, its code cannot show that the callers differ.
 #[test]
 fn observations_alone_find_callers_that_take_turns() {
-    let by_pointer = ALTERNATING.replace("return huge(", "return (*(__typeof__(huge) *volatile[]){huge})(");
-    let Some(lab) = Lab::new(&by_pointer) else { return };
+    let between = "__attribute__((noipa)) int near(void (*work)(void)) { return huge(work) + 3; }
+        __attribute__((noipa)) int far(void (*work)(void)) { return near(work) + 4; }
+        __attribute__((noipa)) int caller_a";
+    let source = ALTERNATING.replace("return huge(", "return far(");
+    let Some(lab) = Lab::new(&source.replace("__attribute__((noipa)) int caller_a", between)) else { return };
     for arguments in ["300 50 50", "300 1000 1000", "100 400000 400000"] {
-        assert_no_wrong_caller(&lab.record(arguments));
+        let mut stacks = lab.record(arguments);
+        stacks.iter_mut().for_each(|(names, _)| names.retain(|name| name != "near" && name != "far"));
+        assert_no_wrong_caller(&stacks);
     }
 }
 
@@ -161,8 +171,10 @@ fn observations_alone_find_callers_that_take_turns() {
 #[cfg(target_arch = "x86_64")]
 fn a_caller_too_rare_to_be_observed_is_found_in_the_code() {
     let never_b = ALTERNATING.replace("        caller_b();", "        if (limit < 0) caller_b();");
-    let Some(lab) = Lab::new(&never_b) else { return };
-    assert_eq!(share(&lab.record("200"), is_whole), 0.0);
+    for source in [by_pointer(&never_b), never_b] {
+        let Some(lab) = Lab::new(&source) else { return };
+        assert_eq!(share(&lab.record("200"), is_whole), 0.0);
+    }
 }
 
 #[test]
