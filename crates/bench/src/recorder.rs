@@ -18,7 +18,9 @@ type Cell = anyhow::Result<Option<String>>;
 /// What is measured, and how for one recorder. `None` if the recorder cannot do it.
 type Job = (&'static str, fn(&Setup, &Tool) -> Cell);
 
-const JOBS: [Job; 12] = [
+const SLOWDOWN: &str = "Slowdown at 4 kHz, all cores busy: threaded C++";
+
+const JOBS: [Job; 11] = [
     ("Whole stacks: cargo build", |setup, tool| whole_stacks(setup, tool, setup.debug_build(tool)?)),
     ("Whole stacks: 400 frames of 600 bytes", |setup, tool| {
         whole_stacks(setup, tool, setup.c_program("deep", "2000")?)
@@ -36,16 +38,14 @@ const JOBS: [Job; 12] = [
     ("Time for record true", start_up),
     ("Bytes a sample: CPython, dwarf,32000", |setup, tool| bytes_per_sample(setup, tool, &[])),
     ("Bytes a sample: the same with -z", |setup, tool| bytes_per_sample(setup, tool, &["-z"])),
-    ("Slowdown at 4 kHz, all cores busy: threaded C++", |setup, tool| {
-        slowdown(setup, tool, &setup.threads(3)?)
-    }),
-    ("Lost samples: the same", |setup, tool| lost_samples(setup, tool, &setup.threads(3)?)),
+    ("Lost samples at 4 kHz, all cores busy", |setup, tool| lost_samples(setup, tool, &setup.threads(3)?)),
     ("Waiting time: 30 ms of work and 70 ms of sleep", waiting),
 ];
 
 pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
-    let jobs: Vec<&Job> = JOBS.iter().filter(|(name, _)| format!("record: {name}").contains(only)).collect();
-    if jobs.is_empty() {
+    let is_wanted = |name: &str| format!("record: {name}").contains(only);
+    let jobs: Vec<&Job> = JOBS.iter().filter(|(name, _)| is_wanted(name)).collect();
+    if jobs.is_empty() && !is_wanted(SLOWDOWN) {
         return Ok(());
     }
     let (nobody, samply) = (setup.ferf_as_nobody()?, Setup::samply());
@@ -56,6 +56,9 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
     for (name, job) in jobs {
         let cells = tools.iter().map(|tool| Ok(job(setup, tool)?.unwrap_or_else(|| "-".into())));
         println!("| {name} | {} |", cells.collect::<anyhow::Result<Vec<_>>>()?.join(" | "));
+    }
+    if is_wanted(SLOWDOWN) {
+        println!("| {SLOWDOWN} | {} |", slowdowns(setup, &tools, &setup.threads(2)?)?.join(" | "));
     }
     Ok(())
 }
@@ -144,16 +147,23 @@ fn bytes_per_sample(setup: &Setup, tool: &Tool, flags: &[&str]) -> Cell {
     Ok(Some((fs::metadata(setup.dir.join(FILE))?.len() / counts(setup)?.0).to_string()))
 }
 
-/// The workload prints how much it got done in a fixed time. Runs with and without the recorder alternate.
-fn slowdown(setup: &Setup, tool: &Tool, workload: &[OsString]) -> Cell {
+/// The workload prints how much it got done in a fixed time. A machine's speed drifts by more than the
+/// recorders differ, so they take turns, and each round begins with a run of the workload alone.
+fn slowdowns(setup: &Setup, tools: &[&Tool], workload: &[OsString]) -> anyhow::Result<Vec<String>> {
+    const ROUNDS: usize = 15;
     let work_done = |command: &mut Command| stdout(command.stderr(Stdio::null())).trim().parse::<f64>();
-    let mut ratios = Vec::new();
-    for _ in 0..5 {
+    let mut ratios = vec![Vec::new(); tools.len()];
+    for round in 0..ROUNDS {
         let alone = work_done(Command::new(&workload[0]).args(&workload[1..]))?;
-        ratios.push(alone / work_done(&mut recording(setup, tool, 4000, &[], workload)?)?);
+        for index in (0..tools.len()).map(|turn| (turn + round) % tools.len()) {
+            ratios[index].push(alone / work_done(&mut recording(setup, tools[index], 4000, &[], workload)?)?);
+        }
     }
-    ratios.sort_by(f64::total_cmp);
-    Ok(Some(format!("{:.1}%", 100.0 * (ratios[ratios.len() / 2] - 1.0))))
+    let median = |mut ratios: Vec<f64>| {
+        ratios.sort_by(f64::total_cmp);
+        format!("{:.1}%", 100.0 * (ratios[ROUNDS / 2] - 1.0))
+    };
+    Ok(ratios.into_iter().map(median).collect())
 }
 
 fn lost_samples(setup: &Setup, tool: &Tool, workload: &[OsString]) -> Cell {
