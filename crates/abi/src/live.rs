@@ -30,12 +30,23 @@ pub struct Advice {
     pub holes: Vec<Range<u64>>,
 }
 
+/// Says how much of a thread's stack copies is worth moving.
+#[derive(Clone, Copy, Debug)]
+pub struct StackEnd {
+    /// The thread.
+    pub tid: i32,
+    /// An address past its outermost frame; `None` withdraws an earlier one.
+    pub address: Option<u64>,
+}
+
 /// A connection to an observer.
 pub struct LiveStacks {
     /// Each thread's are in order, and none is left out.
     pub observations: Receiver<Observation>,
     /// Without it, the observer soon loses interest in a thread.
     pub advice: Sender<Advice>,
+    /// Without these, copies are delivered whole.
+    pub ends: Sender<StackEnd>,
     /// Reads the samples' clock.
     pub now: Box<dyn Fn() -> u64 + Send>,
 }

@@ -18,8 +18,11 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 /// The sleep after a program has started. It grows with the program's age, so that the files of a brief one
 /// are seen while it, or its container, is still there.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
-/// A chunk is sent on once it holds this much.
-const CHUNK_BYTES: usize = 256 << 10;
+/// Samples are sent on together, since each chunk wakes several threads: once they take this much room, or
+/// the first has waited this long.
+const BATCH_BYTES: usize = 1 << 20;
+const BATCH_WAIT: Duration = Duration::from_millis(40);
+const PATIENT: [RecordType; 3] = [RecordType::SAMPLE, RecordType::SWITCH, RecordType::SWITCH_CPU_WIDE];
 const ORDER: ByteOrder = ByteOrder::NATIVE;
 
 /// The sending end of the queue.
@@ -33,7 +36,7 @@ pub(crate) struct Queue {
     pub events: EventSet,
     /// Dropped samples, by event.
     pub dropped: Vec<u64>,
-    /// Sees every chunk, if deep stacks are observed.
+    /// Empties the rings, if deep stacks are observed.
     pub lookout: Option<Lookout>,
 }
 
@@ -49,6 +52,15 @@ pub(crate) struct Drain {
     pub duplicates: Option<Duplicates>,
     pub cuts: Cuts,
     pub last_exec: Instant,
+    pub batch: Batch,
+}
+
+/// Records that have left the rings, and wait to be sent.
+#[derive(Default)]
+pub(crate) struct Batch {
+    buffer: Vec<u8>,
+    len: usize,
+    due: Option<Instant>,
 }
 
 impl Drain {
@@ -65,6 +77,8 @@ impl Drain {
             let sleep = until_enabling.map_or(usual, |wait| wait.min(usual));
             let sleep = self.watch.as_ref().map_or(sleep, |watch| sleep.min(watch.longest_sleep()));
             let sleep = self.queue.lookout.as_mut().map_or(sleep, |lookout| lookout.shorten(sleep));
+            let sleep =
+                self.batch.due.map_or(sleep, |due| sleep.min(due.saturating_duration_since(Instant::now())));
             if !self.opened.rings.wait(&*self.host, &self.stop, sleep) && self.ends_with_threads {
                 break;
             }
@@ -74,6 +88,7 @@ impl Drain {
         let disabled = self.opened.control(Control::Disable);
         self.watch.iter_mut().for_each(Watch::stop);
         self.pass(false, 0);
+        self.queue.send(&mut self.batch);
         self.queue.send_totals(&self.opened.lost());
         disabled
     }
@@ -81,46 +96,57 @@ impl Drain {
     /// Empties every ring, and ends the round. Readers hold a round back until the next has ended, so a pass
     /// that finds nothing still ends one if the pass before it found something.
     fn pass(&mut self, ends_empty_round: bool, round_misc: u16) -> bool {
-        let (mut buffer, mut len, mut has_records) = (self.queue.buffer(), 0, false);
+        let (mut has_records, mut is_urgent) = (false, round_misc != 0);
         self.duplicates.iter_mut().for_each(Duplicates::end_pass);
         for (index, ring) in self.opened.rings.iter_mut().enumerate() {
-            let start = len;
-            len = ring.drain(&mut buffer, start);
+            let Batch { buffer, len, .. } = &mut self.batch;
+            let start = *len;
+            *len = match &mut self.queue.lookout {
+                Some(lookout) => lookout.drain(ring, buffer, start),
+                None => ring.drain(buffer, start),
+            };
             if let Some(duplicates) = &mut self.duplicates {
-                len = start + duplicates.remove(index, &mut buffer[start..len]);
+                *len = start + duplicates.remove(index, &mut buffer[start..*len]);
             }
-            self.watch.iter_mut().for_each(|watch| watch.observe(index, &buffer[start..len]));
-            let is_exec =
-                |record: Record<'_>| record.kind == RecordType::COMM && record.misc & misc::COMM_EXEC != 0;
-            if Records::new(&buffer[start..len], ORDER).any(|(_, record)| is_exec(record)) {
-                self.last_exec = Instant::now();
+            self.watch.iter_mut().for_each(|watch| watch.observe(index, &buffer[start..*len]));
+            for (_, record) in Records::new(&buffer[start..*len], ORDER) {
+                // What a side-band record names must be taken hold of while it is still there.
+                is_urgent |= !PATIENT.contains(&record.kind);
+                if record.kind == RecordType::COMM && record.misc & misc::COMM_EXEC != 0 {
+                    self.last_exec = Instant::now();
+                }
             }
-            has_records |= len > 0;
-            if len >= CHUNK_BYTES {
-                self.queue.send(buffer, len);
-                (buffer, len) = (self.queue.buffer(), 0);
+            has_records |= *len > start;
+            if *len >= BATCH_BYTES {
+                self.queue.send(&mut self.batch);
             }
         }
+        self.queue.lookout.iter_mut().for_each(Lookout::end_pass);
         let mut round = self.watch.as_mut().map(Watch::finish_pass).unwrap_or_default();
         has_records |= !round.is_empty();
+        let (Batch { buffer, len, due }, now) = (&mut self.batch, Instant::now());
         if has_records || ends_empty_round {
             let _ = Record::write(&mut round, ORDER, RecordType::FINISHED_ROUND, round_misc, |_| {});
-            buffer.resize(buffer.len().max(len + round.len()), 0);
-            buffer[len..][..round.len()].copy_from_slice(&round);
-            self.queue.send(buffer, len + round.len());
+            buffer.resize(buffer.len().max(*len + round.len()), 0);
+            buffer[*len..][..round.len()].copy_from_slice(&round);
+            *len += round.len();
+            due.get_or_insert(now + BATCH_WAIT);
+        }
+        if is_urgent || due.is_some_and(|due| due <= now) {
+            self.queue.send(&mut self.batch);
         }
         has_records
     }
 }
 
 impl Queue {
-    fn buffer(&self) -> Vec<u8> {
-        self.spare_buffers.try_recv().unwrap_or_default()
-    }
-
-    fn send(&mut self, buffer: Vec<u8>, len: usize) {
+    fn send(&mut self, batch: &mut Batch) {
+        if batch.len == 0 {
+            return;
+        }
+        let empty = Batch { buffer: self.spare_buffers.try_recv().unwrap_or_default(), ..Batch::default() };
+        let Batch { buffer, len, .. } = std::mem::replace(batch, empty);
         let mut chunk = Chunk { buffer, filled: 0..len, ..Chunk::default() };
-        self.lookout.iter_mut().for_each(|lookout| lookout.scan(&chunk, &self.events));
         if self.waiting.load(Ordering::Relaxed) > self.limit {
             let buffer = self.without_samples(&chunk);
             chunk = Chunk::from(buffer);

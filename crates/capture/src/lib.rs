@@ -5,6 +5,7 @@
 //! belongs to the thread that calls `fill`. [`Counting`] opens a plan that only counts.
 
 mod build_ids;
+mod copies;
 mod counting;
 mod drain;
 mod duplicates;

@@ -7,12 +7,13 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
 
-use ferf_abi::live::{Advice, LiveStacks};
-use ferf_abi::{Attr, AttrFlags, ByteOrder, Chunk, EventSet, Record, RecordType, Sample, SampleType};
-use ferf_host::{Host, clock_now};
-use foldhash::HashSet;
+use ferf_abi::live::{Advice, LiveStacks, StackEnd};
+use ferf_abi::{AttrFlags, ByteOrder, EventSet, Record, RecordType, Records, Sample};
+use ferf_host::{Host, Ring, clock_now};
 use foldhash::quality::RandomState;
+use foldhash::{HashMap, HashSet};
 
+use crate::copies;
 use crate::observer::{News, Observer, Sighting};
 
 /// The mean sleep between passes while stacks are observed, in nanoseconds. Each is random, so that no
@@ -29,7 +30,13 @@ pub type StackPointer = Box<dyn Fn(&Sample<'_>) -> Option<u64> + Send>;
 
 /// The observer's part in the thread that empties the rings. It never waits.
 pub(crate) struct Lookout {
+    events: EventSet,
     stack_pointer: StackPointer,
+    /// The room that each sample has for its copy, if copies can be shortened.
+    room: Option<usize>,
+    /// Where the stacks end whose copies need go no further, and the news of them.
+    stack_ends: (HashMap<i32, u64>, Receiver<StackEnd>),
+    sightings: Vec<Sighting>,
     clock: i32,
     news: SyncSender<News>,
     advice: Receiver<Advice>,
@@ -57,9 +64,22 @@ impl Lookout {
         let alert_until = Arc::new(AtomicU64::new(now(clock) + QUICK_START));
         let observer = Observer::new(host.clone(), clock, alert_until.clone(), outbox);
         thread::Builder::new().name("ferf-stacks".into()).spawn(move || observer.run(&inbox))?;
-        let (ends, jitter) = Default::default();
-        let live = LiveStacks { observations, advice: adviser, now: Box::new(move || now(clock)) };
-        Ok(Some((Self { stack_pointer, clock, news, advice, alert_until, ends, jitter }, live)))
+        let (ends, heard_ends) = mpsc::channel();
+        let live = LiveStacks { observations, advice: adviser, ends, now: Box::new(move || now(clock)) };
+        let lookout = Self {
+            events: events.clone(),
+            stack_pointer,
+            room: copies::sole_room(events),
+            stack_ends: (HashMap::default(), heard_ends),
+            sightings: Vec::new(),
+            clock,
+            news,
+            advice,
+            alert_until,
+            ends: HashSet::default(),
+            jitter: RandomState::default(),
+        };
+        Ok(Some((lookout, live)))
     }
 
     /// How long to sleep before the next pass, in place of `sleep`.
@@ -69,15 +89,34 @@ impl Lookout {
         if self.is_alert(time) { sleep.min(quick) } else { sleep }
     }
 
-    pub fn scan(&mut self, chunk: &Chunk, events: &EventSet) {
+    /// Like [`Ring::drain`], but copies are shortened, since they will not be stored.
+    pub fn drain(&mut self, ring: &mut Ring, buffer: &mut Vec<u8>, at: usize) -> usize {
+        let end = match self.room {
+            Some(room) => copies::drain(ring, (buffer, at), room, |sample| self.needed(sample)),
+            None => ring.drain(buffer, at),
+        };
+        for (_, record) in Records::new(&buffer[at..end], ByteOrder::NATIVE) {
+            let sighting = self.sight(&record);
+            self.sightings.extend(sighting);
+        }
+        end
+    }
+
+    /// Tells the observer of what has been drained, and hears what the unwinder has learnt.
+    pub fn end_pass(&mut self) {
         let is_alert = self.is_alert(now(self.clock));
-        let samples =
-            chunk.records(ByteOrder::NATIVE).filter(|(_, record)| record.kind == RecordType::SAMPLE);
-        let sightings: Vec<_> = samples.filter_map(|(_, record)| self.sight(&record, events)).collect();
         let advice: Vec<_> = self.advice.try_iter().collect();
-        if !advice.is_empty() || sightings.iter().any(|sighting| is_alert || sighting.may_be_deep) {
+        if !advice.is_empty() || self.sightings.iter().any(|sighting| is_alert || sighting.may_be_deep) {
             // An observer that is this far behind has no use for more.
-            let _ = self.news.try_send(News { sightings, advice });
+            let _ = self.news.try_send(News { sightings: std::mem::take(&mut self.sightings), advice });
+        }
+        self.sightings.clear();
+        let (ends, news) = &mut self.stack_ends;
+        for StackEnd { tid, address } in news.try_iter() {
+            match address.filter(|_| ends.len() < MAX_ENDS) {
+                Some(address) => ends.insert(tid, address),
+                None => ends.remove(&tid),
+            };
         }
     }
 
@@ -85,29 +124,38 @@ impl Lookout {
         time < self.alert_until.load(Ordering::Relaxed)
     }
 
-    fn sight(&mut self, record: &Record<'_>, events: &EventSet) -> Option<Sighting> {
-        let sample = Sample::parse(record, &events[events.index_of(record).ok()?].attr).ok()?;
-        let (sp, copy) = ((self.stack_pointer)(&sample)?, sample.user_stack);
+    /// A sample, its user stack pointer, and the size of a full copy.
+    fn parse<'a>(&self, record: &Record<'a>) -> Option<(Sample<'a>, u64, u64)> {
+        (record.kind == RecordType::SAMPLE).then_some(())?;
+        let attr = &self.events[self.events.index_of(record).ok()?].attr;
+        let sample = Sample::parse(record, attr).ok()?;
+        let sp = (self.stack_pointer)(&sample)?;
+        Some((sample, sp, attr.sample_stack_user.into()))
+    }
+
+    fn needed(&self, sample: &[u8]) -> Option<usize> {
+        let (sample, sp, _) = self.parse(&Record::parse(sample, ByteOrder::NATIVE).ok()?)?;
+        self.stack_ends.0.get(&sample.tid)?.checked_sub(sp)?.try_into().ok()
+    }
+
+    fn sight(&mut self, record: &Record<'_>) -> Option<Sighting> {
+        if record.kind == RecordType::COMM || record.kind == RecordType::EXIT {
+            // After an exec, or once the id is another thread's, the stack is a new one.
+            self.stack_ends.0.remove(&self.events.sample_id(record).ok()?.1.tid);
+        }
+        let (sample, sp, room) = self.parse(record)?;
+        let copy = sample.user_stack;
         let end = sp.checked_add(copy.bytes.len() as u64).filter(|&end| end < 1 << 63)?;
+        if self.stack_ends.0.get(&sample.tid).is_some_and(|stack_end| (sp..=end).contains(stack_end)) {
+            return None;
+        }
         if self.ends.len() >= MAX_ENDS {
             self.ends.clear();
         }
         let is_full = copy.bytes.len() as u64 == copy.reserved;
         let may_be_deep = is_full || self.ends.insert((sample.tid, end));
-        Some(Sighting { tid: sample.tid, sp, end, outer_half: end.min(sp + copy.reserved / 2), may_be_deep })
+        Some(Sighting { tid: sample.tid, sp, end, outer_half: end.min(sp + room / 2), may_be_deep })
     }
-}
-
-/// The room for a stack copy, if all samples have the same and end with it.
-pub(crate) fn sole_stack_room(events: &EventSet) -> Option<usize> {
-    use SampleType as S;
-    let later = S::WEIGHT | S::WEIGHT_STRUCT | S::DATA_SRC | S::TRANSACTION | S::REGS_INTR | S::PHYS_ADDR;
-    let later = later | S::CGROUP | S::DATA_PAGE_SIZE | S::CODE_PAGE_SIZE | S::AUX;
-    let attrs = || events.iter().map(|event| &event.attr).filter(|attr| !attr.is_dummy());
-    // A smaller one saves nothing, and a record with a long path could pass for it.
-    let room = attrs().next().map(|attr| attr.sample_stack_user).filter(|&room| room >= 8 << 10)?;
-    let ends_with_it = |attr: &Attr| attr.sample_stack_user == room && !attr.sample_type.intersects(later);
-    attrs().all(ends_with_it).then_some(room as usize)
 }
 
 pub(crate) fn now(clock: i32) -> u64 {

@@ -15,7 +15,7 @@ use ferf_host::{Control, Errno, Host, Stop, machine};
 use crate::build_ids::{MappingWatcher, stamp};
 use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
-use crate::lookout::{Lookout, StackPointer, sole_stack_room};
+use crate::lookout::{Lookout, StackPointer};
 use crate::opened::Opened;
 use crate::running::Snapshot;
 use crate::waiting::{Waiting, Watch};
@@ -132,6 +132,7 @@ impl Session {
             duplicates,
             cuts,
             last_exec: Instant::now(),
+            batch: Default::default(),
         };
         let [hostname, os_release, arch] = machine::uname().map(Some);
         Ok(Self {
@@ -178,9 +179,6 @@ impl Session {
     /// [`Self::start`], and needs events that name their clock.
     pub fn observe_stacks(&mut self, stack_pointer: StackPointer) -> io::Result<Option<LiveStacks>> {
         let Some((drain, _)) = &mut self.idle else { return Ok(None) };
-        // The copies are not stored, so their unused room need not be moved.
-        let room = sole_stack_room(&self.description.events).unwrap_or(0);
-        drain.opened.rings.iter_mut().for_each(|ring| ring.skip_unused_stack(room));
         let live;
         (drain.queue.lookout, live) =
             Lookout::start(&drain.host, &self.description.events, stack_pointer)?.unzip();

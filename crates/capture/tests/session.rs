@@ -206,7 +206,7 @@ fn limits_are_raised_or_worked_within() {
     setup.fake.limit_ring_pages(128);
     let session = setup.open(&["cpu-clock"], &target).unwrap();
     let event = &session.description().events[0];
-    assert_eq!((event.ids.len(), event.attr.wakeup_events), (1000, 64 << 10));
+    assert_eq!((event.ids.len(), event.attr.wakeup_events), (1000, 128 << 10));
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Owners of an open event and of its ring, on any host.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use ferf_abi::Attr;
@@ -56,7 +55,7 @@ impl Handle {
 
     /// Gives it a ring of `pages` pages, a power of two.
     pub fn map_ring(&self, pages: usize) -> Result<Ring, Errno> {
-        Ok(Ring { memory: self.host.map_ring(self.descriptor, pages)?, tail: 0, stack_room: 0 })
+        Ok(Ring { memory: self.host.map_ring(self.descriptor, pages)?, tail: 0 })
     }
 }
 
@@ -70,62 +69,60 @@ impl Drop for Handle {
 pub struct Ring {
     memory: Box<dyn RingMemory>,
     tail: u64,
-    stack_room: usize,
 }
 
 impl Ring {
-    /// Says that every record longer than `room` ends with a stack copy that has this much room. The part that
-    /// the kernel left unused is then not moved, and holds whatever the buffer did.
-    pub fn skip_unused_stack(&mut self, room: usize) {
-        self.stack_room = room;
-    }
-
     /// Moves every waiting record to `buffer[at..]`, growing it if need be, and returns where they end.
     pub fn drain(&mut self, buffer: &mut Vec<u8>, at: usize) -> usize {
+        self.take(|unread| {
+            let end = at + unread.size;
+            buffer.resize(buffer.len().max(end), 0);
+            unread.copy(0, &mut buffer[at..end]);
+            end
+        })
+    }
+
+    /// Shows the waiting records to `read`, and then lets the kernel overwrite them.
+    pub fn take<T>(&mut self, read: impl FnOnce(&Unread<'_>) -> T) -> T {
         // A 32-bit kernel's positions wrap at 32 bits, and no ring is that large.
         let head = self.memory.head();
-        let len = head.wrapping_sub(self.tail) as u32 as usize;
-        if len == 0 {
-            return at;
+        let size = head.wrapping_sub(self.tail) as u32 as usize;
+        let result = read(&Unread { ring: self, size });
+        if size != 0 {
+            self.tail = head;
+            self.memory.release(head);
         }
-        if buffer.len() < at + len {
-            buffer.resize(at + len, 0);
-        }
-        let (out, mut moved, mut end) = (&mut buffer[at..at + len], 0, 0);
-        while self.stack_room != 0 && len - end > self.stack_room {
-            let [.., low, high] = self.word(end);
-            let size = usize::from(u16::from_ne_bytes([low, high])).clamp(8, len - end);
-            end += size;
-            if let Some(unused) = self.unused_stack(size, end) {
-                self.copy(moved, &mut out[moved..unused.start]);
-                moved = unused.end;
-            }
-        }
-        self.copy(moved, &mut out[moved..]);
-        self.tail = head;
-        self.memory.release(head);
-        at + len
+        result
+    }
+}
+
+/// The records that wait in a ring.
+pub struct Unread<'a> {
+    ring: &'a Ring,
+    size: usize,
+}
+
+impl Unread<'_> {
+    /// Their length in bytes.
+    pub fn size(&self) -> usize {
+        self.size
     }
 
-    /// A stack copy is its room's size, the room, and the size that is used.
-    fn unused_stack(&self, record_size: usize, record_end: usize) -> Option<Range<usize>> {
-        record_size.checked_sub(self.stack_room + 16)?;
-        let room = record_end - 8 - self.stack_room..record_end - 8;
-        let [reserved, used] = [room.start - 8, room.end].map(|at| u64::from_ne_bytes(self.word(at)));
-        (reserved == self.stack_room as u64 && used < reserved).then(|| room.start + used as usize..room.end)
-    }
-
-    fn word(&self, past_tail: usize) -> [u8; 8] {
+    /// Eight of their bytes.
+    pub fn word(&self, offset: usize) -> [u8; 8] {
         let mut word = [0; 8];
-        self.copy(past_tail, &mut word);
+        self.copy(offset, &mut word);
         word
     }
 
-    fn copy(&self, past_tail: usize, out: &mut [u8]) {
-        let size = self.memory.size();
-        let offset = (self.tail.wrapping_add(past_tail as u64) % size as u64) as usize;
-        let (before_wrap, after_wrap) = out.split_at_mut(out.len().min(size - offset));
-        self.memory.copy(offset, before_wrap);
-        self.memory.copy(0, after_wrap);
+    /// Fills `out` with their bytes from `offset` on.
+    pub fn copy(&self, offset: usize, out: &mut [u8]) {
+        let Ring { memory, tail } = self.ring;
+        let offset = tail.wrapping_add(offset as u64) as usize & (memory.size() - 1);
+        let (before_wrap, after_wrap) = out.split_at_mut(out.len().min(memory.size() - offset));
+        memory.copy(offset, before_wrap);
+        if !after_wrap.is_empty() {
+            memory.copy(0, after_wrap);
+        }
     }
 }

@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ferf_abi::Attr;
-pub use handle::{Handle, Ring};
+pub use handle::{Handle, Ring, Unread};
 pub use linux::{Linux, clock_now};
 pub use locale::number_marks;
 pub use punctual::wake_punctually;

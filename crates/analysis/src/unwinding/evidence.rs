@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use ferf_abi::Sample;
 use ferf_abi::live::Observation;
 use ferf_unwind::{End, Frame, Memory, Registers, Stack, Unwinder};
 
 use super::history::History;
 use super::trial::{Code, Precedents, Trial};
-use crate::{GAP, Task};
+use crate::{GAP, SampleContext, Task};
 
 /// For how many nanoseconds after a sample observations still bear on it.
 pub(super) const HINDSIGHT: u64 = 250_000_000;
@@ -46,15 +45,16 @@ pub(super) struct Shape {
 
 impl Cut {
     pub fn new(
-        sample: &Sample<'_>,
+        context: &SampleContext<'_, '_>,
         frames: &[Frame],
         registers: Box<Registers>,
         missing: u64,
     ) -> Option<Self> {
+        let (sample, room) = (context.sample, u64::from(context.event.attr.sample_stack_user));
         let (start, last, copy) = (frames.first()?.sp, *frames.last()?, sample.user_stack);
         let stack = Stack { start, bytes: copy.bytes, big_endian: cfg!(target_endian = "big") };
         let slots = frames.iter().rev().map(|frame| frame.return_slot).take(MAX_OVERLAP);
-        let outer = slots.take_while(|slot| slot.saturating_sub(start) >= copy.reserved / 2);
+        let outer = slots.take_while(|slot| slot.saturating_sub(start) >= room / 2);
         let overlap =
             outer.map_while(|slot| Some((slot, stack.read(slot, registers.word_size()).ok()?))).collect();
         let shape = Shape { last, missing, overlap };

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 
 use super::chain::Chain;
 use super::evidence::{Cut, Evidence, HINDSIGHT};
+use super::roots::Roots;
 use crate::sequencer::Batch;
 use crate::timeline::{Stamp, Timeline};
 use crate::{GAP, Incomplete, Summary, Task};
@@ -39,12 +40,14 @@ pub(super) struct Parcel {
     pub unfinished: Vec<Unfinished>,
     /// Each sample's thread, time and stack pointer.
     pub depths: Vec<(i32, u64, u64)>,
+    /// For [`Roots::note`].
+    pub roots: Vec<(i32, Option<u64>)>,
 }
 
 impl Parcel {
     pub fn new(batch: &Batch) -> Self {
-        let (records, unfinished, depths) = Default::default();
-        Self { index: batch.index, timeline: batch.timeline.clone(), records, unfinished, depths }
+        let (records, unfinished, depths, roots) = Default::default();
+        Self { index: batch.index, timeline: batch.timeline.clone(), records, unfinished, depths, roots }
     }
 
     fn task(&self, cut: &Cut) -> Task<'_> {
@@ -63,6 +66,7 @@ pub(super) struct Hold<'a, S> {
     /// Parcels in order, each with the moment at which it is due.
     held: VecDeque<(Instant, Parcel)>,
     threads: HashMap<i32, Evidence>,
+    roots: Roots,
     unwinder: Unwinder,
     chain: Chain,
     summary: Summary,
@@ -70,8 +74,8 @@ pub(super) struct Hold<'a, S> {
 
 impl<'a, S: FnMut(&[u8]) -> io::Result<()>> Hold<'a, S> {
     pub fn new(stored: &'a [Event], order: ByteOrder, live: Option<LiveStacks>, sink: S) -> Self {
-        let (early, next, held, threads, unwinder, chain, summary) = Default::default();
-        Self { stored, order, live, sink, early, next, held, threads, unwinder, chain, summary }
+        let (early, next, held, threads, roots, unwinder, chain, summary) = Default::default();
+        Self { stored, order, live, sink, early, next, held, threads, roots, unwinder, chain, summary }
     }
 
     /// Runs until `inbox` is closed, and returns the counts of the stacks that were cut.
@@ -132,6 +136,9 @@ impl<'a, S: FnMut(&[u8]) -> io::Result<()>> Hold<'a, S> {
             let mut wait = 0;
             if let Some(live) = &self.live {
                 let now = (live.now)();
+                for end in parcel.roots.iter().filter_map(|&(tid, root)| self.roots.note(tid, root)) {
+                    let _ = live.ends.send(end);
+                }
                 for Unfinished { cut, .. } in &parcel.unfinished {
                     wait = wait.max(HINDSIGHT.saturating_sub(now.saturating_sub(cut.time)));
                     let evidence = self.threads.entry(cut.tid).or_default();

@@ -7,6 +7,7 @@ mod chain;
 mod evidence;
 mod history;
 mod hold;
+mod roots;
 mod trial;
 
 use std::sync::mpsc;
@@ -118,9 +119,14 @@ impl Rewriter {
             _ => walker.unwind(context, |frame| frames.push(*frame)),
         };
         parcel.depths.extend(frames.first().map(|leaf| (sample.tid, sample.time, leaf.sp)));
+        match end {
+            Some(End::Root) => parcel.roots.push((sample.tid, frames.last().map(|root| root.sp))),
+            Some(End::StackCut { .. }) => parcel.roots.push((sample.tid, None)),
+            _ => {}
+        }
         let cut = match (end, registers) {
             (Some(End::StackCut { address }), Some(registers)) => {
-                Cut::new(sample, frames, registers, address)
+                Cut::new(context, frames, registers, address)
             }
             _ => None,
         };

@@ -196,7 +196,7 @@ impl Attempt<'_> {
         if plan.events().any(|event| event.attr.has_stack_copy()) {
             for event in plan.events_mut() {
                 event.attr.flags |= AttrFlags::WATERMARK;
-                event.attr.wakeup_events = (pages * self.host.page_size() / 8).min(2 << 20) as u32;
+                event.attr.wakeup_events = (pages * self.host.page_size() / 4).min(4 << 20) as u32;
             }
         }
         let handles = plan.groups.iter().map(|_| Vec::new()).collect();

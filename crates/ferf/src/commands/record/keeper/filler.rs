@@ -14,9 +14,11 @@ use ferf_binaries::{Binary, Cache, ContainedMap, Item, Origin, SearchOptions, Te
 
 const LIMIT_VARIABLE: &str = "FERF_CACHE_MIB";
 const DEFAULT_LIMIT_MIB: u64 = 2048;
-/// How often perf maps are looked at. The kernel's symbols wait this long too: listing them takes tens of
-/// milliseconds, which is more than all the rest of a brief recording.
+/// How often perf maps are looked at.
 const PAUSE: Duration = Duration::from_millis(200);
+/// Listing the kernel's symbols takes tens of milliseconds. A recording briefer than the first of these goes
+/// without them, and they wait for its end unless it outlasts the second, so that the program is not slowed.
+const KERNEL_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(10)];
 /// Copying perf maps takes at most one part in this many of the time.
 const MAP_SHARE: u32 = 20;
 /// Each map that is followed takes two descriptors.
@@ -84,7 +86,7 @@ struct Work {
 
 impl Work {
     fn run(mut self, jobs: &Receiver<Job>) -> Option<String> {
-        let (mut kernel, mut next_look) = (None, Instant::now() + PAUSE);
+        let (mut kernel, start, mut next_look) = (None, Instant::now(), Instant::now() + PAUSE);
         loop {
             let job = if kernel.is_none() && self.maps.is_empty() && !self.has_added {
                 jobs.recv().map_err(RecvTimeoutError::from)
@@ -98,12 +100,12 @@ impl Work {
                 Ok(Job::Follow(map)) if self.maps.len() < MOST_MAPS => self.maps.push(map),
                 _ => {}
             }
-            let is_due = next_look <= Instant::now();
-            if is_due || is_last {
+            if next_look <= Instant::now() || is_last {
                 let began = Instant::now();
                 self.copy_maps();
                 next_look = Instant::now() + PAUSE.max(began.elapsed() * MAP_SHARE);
-                kernel.take_if(|_| is_due).into_iter().for_each(|kernel| self.copy(kernel));
+                let delay = KERNEL_DELAYS[usize::from(!is_last)];
+                kernel.take_if(|_| start.elapsed() >= delay).into_iter().for_each(|kernel| self.copy(kernel));
                 if let (Some(cache), true) = (&self.cache, std::mem::take(&mut self.has_added)) {
                     // What cannot be evicted now is tried again after the next copy.
                     let _ = cache.trim(self.limit);
