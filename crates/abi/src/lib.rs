@@ -5,6 +5,7 @@
 //! [`Sideband`] holds those records' bodies. Parsers borrow their input, and nothing here does I/O.
 
 mod attr;
+pub mod auxtrace;
 mod branch;
 mod bytes;
 mod counters;

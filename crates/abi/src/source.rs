@@ -48,6 +48,9 @@ pub struct Chunk {
     pub offset: u64,
     /// Whether the records were compressed, and so have no offsets of their own.
     pub is_inflated: bool,
+    /// The whole piece of trace that follows an AUXTRACE record, which is then alone in the chunk. A file
+    /// gives it only when asked to.
+    pub trace: Vec<u8>,
 }
 
 impl From<Vec<u8>> for Chunk {

@@ -114,8 +114,8 @@ features! {
     16 PMU_MAPPINGS pmu_mappings: Vec<PmuMapping>,
     /// The event groups. A writer fills this in.
     17 GROUP_DESC groups: Vec<GroupDescription>,
-    /// The index of AUXTRACE records, undecoded.
-    18 AUXTRACE auxtrace_index: Vec<u8>,
+    /// Where the AUXTRACE records are. A writer adds to it.
+    18 AUXTRACE auxtrace_index: TraceIndex,
     /// Present if `perf stat record` made the file.
     19 STAT stat: (),
     /// CPU caches.

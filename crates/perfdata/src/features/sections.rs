@@ -269,3 +269,18 @@ impl Wire for EventDescriptions {
 pub(crate) fn common_attr_size(events: &[Event]) -> usize {
     events.iter().map(|event| event.attr.smallest_size()).fold(Attr::default().smallest_size(), usize::max)
 }
+
+/// The offset in the file, and the size, of each AUXTRACE record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TraceIndex(pub Vec<(u64, u64)>);
+
+impl Wire for TraceIndex {
+    fn read(r: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let count = r.u64()?;
+        read_items(r, count).map(Self)
+    }
+
+    fn write(&self, w: &mut Writer<'_>) {
+        write_items(&self.0, w.u64(self.0.len() as u64));
+    }
+}

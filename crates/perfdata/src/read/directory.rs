@@ -9,7 +9,7 @@ use ferf_abi::{ByteOrder, Chunk, Damage, Description};
 
 use super::framer::CHUNK_SIZE;
 use super::input::Input;
-use super::stream::{Plan, Stream};
+use super::stream::{Extras, Plan, Stream};
 use crate::layout::data_file_number;
 
 /// About how much is read ahead over all files, until each is down to the least.
@@ -66,12 +66,11 @@ impl Interleaver {
         &mut self,
         chunk: &mut Chunk,
         description: &Description,
-        shows_compressed: bool,
+        extras: Extras,
         damage: &mut Option<Damage>,
     ) -> bool {
         self.lanes.retain_mut(|lane| {
-            if lane.time.is_none() && has_records(lane.stream.fill(&mut lane.next, shows_compressed), damage)
-            {
+            if lane.time.is_none() && has_records(lane.stream.fill(&mut lane.next, extras), damage) {
                 let mut times =
                     lane.next.records(description.order).map(|(_, record)| description.events.time(&record));
                 lane.time = Some(times.find(|&time| time != 0).unwrap_or(0));

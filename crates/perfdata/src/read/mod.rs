@@ -20,7 +20,7 @@ use directory::{Interleaver, has_records};
 use ferf_abi::{ByteOrder, Chunk, Damage, Description, Source};
 pub use header::{Form, Header, Warning};
 use input::Input;
-use stream::{Plan, Stream};
+use stream::{Extras, Plan, Stream};
 
 use crate::layout::{MAGIC, MAIN_FILE, OLD_MAGIC, PIPE_HEADER_SIZE};
 
@@ -65,7 +65,7 @@ pub struct Reader {
     main: Option<Stream>,
     others: Interleaver,
     damage: Option<Damage>,
-    shows_compressed: bool,
+    extras: Extras,
 }
 
 impl Reader {
@@ -102,7 +102,12 @@ impl Reader {
 
     /// Delivers each compressed record too, in a chunk before its contents, so that it can be counted or shown.
     pub fn show_compressed_records(&mut self) {
-        self.shows_compressed = true;
+        self.extras.compressed_records = true;
+    }
+
+    /// Delivers the bytes that follow each AUXTRACE record, in [`Chunk::trace`]. They are otherwise skipped.
+    pub fn deliver_traces(&mut self) {
+        self.extras.traces = true;
     }
 
     fn start(recording: Arc<Recording>, read_ahead: Vec<u8>) -> Self {
@@ -112,7 +117,7 @@ impl Reader {
             others: Interleaver::new(&recording.others),
             recording,
             damage: None,
-            shows_compressed: false,
+            extras: Extras::default(),
         }
     }
 }
@@ -124,12 +129,12 @@ impl Source for Reader {
 
     fn fill(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {
         if let Some(main) = &mut self.main {
-            if has_records(main.fill(chunk, self.shows_compressed), &mut self.damage) {
+            if has_records(main.fill(chunk, self.extras), &mut self.damage) {
                 return Ok(true);
             }
             self.main = None;
         }
-        if self.others.fill(chunk, &self.recording.description, self.shows_compressed, &mut self.damage) {
+        if self.others.fill(chunk, &self.recording.description, self.extras, &mut self.damage) {
             return Ok(true);
         }
         chunk.filled = 0..0;
@@ -139,7 +144,7 @@ impl Source for Reader {
     fn reopen(&self) -> Option<Box<dyn Source>> {
         self.recording.main.input.remaining()?;
         let fresh = Self::start(Arc::clone(&self.recording), Vec::new());
-        Some(Box::new(Self { shows_compressed: self.shows_compressed, ..fresh }))
+        Some(Box::new(Self { extras: self.extras, ..fresh }))
     }
 
     fn progress(&self) -> Option<f64> {

@@ -45,6 +45,13 @@ impl Plan {
     }
 }
 
+/// What is delivered besides plain records.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub compressed_records: bool,
+    pub traces: bool,
+}
+
 pub struct Stream {
     /// Its input and offset advance as records are read.
     plan: Plan,
@@ -68,7 +75,8 @@ impl Stream {
     }
 
     /// As [`ferf_abi::Source::fill`].
-    pub fn fill(&mut self, chunk: &mut Chunk, shows_compressed: bool) -> Result<bool, Damage> {
+    pub fn fill(&mut self, chunk: &mut Chunk, extras: Extras) -> Result<bool, Damage> {
+        chunk.trace.clear();
         loop {
             let is_inflated = self.inflate(chunk)?;
             if !is_inflated && !self.read(chunk)? {
@@ -85,16 +93,30 @@ impl Stream {
             }
             let bad_record = |cause| format!("a record cannot be read: {cause}");
             self.payload = payload_size(&first).map_err(|cause| self.damage(offset, bad_record(cause)))?;
+            if extras.traces && first.kind == RecordType::AUXTRACE {
+                return self.read_trace(&mut chunk.trace).map(|()| true);
+            }
             if !COMPRESSED.contains(&first.kind) {
                 return Ok(true);
             }
             let compressed =
                 compressed_bytes(&first).map_err(|cause| self.damage(offset, bad_record(cause)))?;
             self.start_inflating(compressed, offset).map_err(|cause| self.damage(offset, cause))?;
-            if shows_compressed {
+            if extras.compressed_records {
                 return Ok(true);
             }
         }
+    }
+
+    /// Takes as much of the payload as there is. If that is not all, the next read reports the damage.
+    fn read_trace(&mut self, trace: &mut Vec<u8>) -> Result<(), Damage> {
+        trace.reserve(self.payload.min(self.remaining().unwrap_or(0)) as usize);
+        let read = self.framer.held().chain(&mut self.plan.input).take(self.payload).read_to_end(trace);
+        let count = read.map_err(|cause| self.damage(self.plan.offset, cause))? as u64;
+        self.framer.discard(count);
+        self.plan.offset += count;
+        self.payload -= count;
+        Ok(())
     }
 
     fn read(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {

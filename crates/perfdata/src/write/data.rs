@@ -44,16 +44,27 @@ impl DataFile {
 
     /// Appends whole records. They have reached the kernel when this returns.
     pub fn write(&mut self, records: &[u8]) -> io::Result<()> {
+        if self.compressor.is_none() || records.len() < LEAST_WORTH_COMPRESSING {
+            return self.write_plain(records);
+        }
+        self.pack(records)?;
+        let packed = std::mem::take(&mut self.packed);
+        let written = self.append(&packed, records.len());
+        self.packed = packed;
+        written
+    }
+
+    /// Appends bytes that are never compressed.
+    pub(super) fn write_plain(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.append(bytes, bytes.len())
+    }
+
+    fn append(&mut self, bytes: &[u8], received: usize) -> io::Result<()> {
         if self.has_failed {
             return Err(io::Error::other("an earlier write to the recording failed"));
         }
-        let is_packed = self.compressor.is_some() && records.len() >= LEAST_WORTH_COMPRESSING;
-        if is_packed {
-            self.pack(records)?;
-        }
-        let bytes = if is_packed { &self.packed } else { records };
         self.file.write_all(bytes).inspect_err(|_| self.has_failed = true)?;
-        self.received += records.len() as u64;
+        self.received += received as u64;
         self.written += bytes.len() as u64;
         Ok(())
     }

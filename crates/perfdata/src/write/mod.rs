@@ -95,6 +95,17 @@ impl Writer {
         self.main.write(records)
     }
 
+    /// Appends an AUXTRACE record and the piece of trace that it announces, padding included.
+    pub fn write_trace(&mut self, record: &[u8], trace: &[u8]) -> io::Result<()> {
+        let place = (self.size(), record.len() as u64);
+        self.main.write_plain(record)?;
+        self.main.write_plain(trace)?;
+        if self.header.is_some() {
+            self.features.auxtrace_index.get_or_insert_default().0.push(place);
+        }
+        Ok(())
+    }
+
     /// The size of the main file so far.
     pub fn size(&self) -> u64 {
         self.start_size + self.main.written

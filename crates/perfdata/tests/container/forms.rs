@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 
+use ferf_abi::auxtrace::AuxTrace;
 use ferf_abi::{ByteOrder, Chunk, Record, RecordType, Records, Source};
 use ferf_perfdata::{Feature, Features, Form, Output, Reader, WriteError, Writer};
 use ferf_testkit::scratch;
@@ -177,4 +178,44 @@ fn the_feature_bits_of_a_32_bit_big_endian_perf_are_understood() {
     bytes[72..104].chunks_mut(8).for_each(|word| word.rotate_left(4));
     fs::write(&path, bytes).unwrap();
     assert_eq!(read(&path).0.header().features, expected);
+}
+
+#[test]
+fn traces_larger_than_a_chunk_arrive_whole_from_files_and_pipes() {
+    let dir = scratch();
+    let path = dir.path().join("perf.data");
+    let pieces = [16, 700_000, 0, 64].map(|size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>());
+    let write_to = |path: &std::path::Path| {
+        let mut writer = start(Output::File(path), ORDER, None);
+        for piece in &pieces {
+            let mut record = Vec::new();
+            AuxTrace { size: piece.len() as u64, ..Default::default() }.write(ORDER, &mut record);
+            writer.write_trace(&record, piece).and_then(|()| writer.write(&records(ORDER, 1..5))).unwrap();
+        }
+        writer.finish().unwrap();
+    };
+    let traces = |mut reader: Reader| {
+        reader.deliver_traces();
+        let (mut chunk, mut found) = (Chunk::default(), Vec::new());
+        while reader.fill(&mut chunk).unwrap() {
+            match chunk.records(ORDER).next().unwrap().1.kind {
+                RecordType::AUXTRACE => found.push(((chunk.offset, 48), chunk.trace.clone())),
+                _ => assert!(chunk.trace.is_empty()),
+            }
+        }
+        found.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()
+    };
+    write_to(&path);
+    let reader = Reader::open(&path).unwrap();
+    let index = reader.header().features.auxtrace_index.clone().unwrap();
+    assert!(traces(reader) == (index.0, pieces.to_vec()));
+
+    let (source, sink) = std::io::pipe().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            write_to(format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&sink)).as_ref());
+            drop(sink);
+        });
+        assert!(traces(Reader::from_file(OwnedFd::from(source).into()).unwrap()).1 == pieces);
+    });
 }

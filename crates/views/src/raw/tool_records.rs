@@ -1,5 +1,6 @@
 //! The contents of the records that a recorder writes itself.
 
+use ferf_abi::auxtrace::AuxTrace;
 use ferf_abi::{Malformed, Reader, Record, RecordType, printable};
 
 use super::notation::{Hex, join, number_list, set_bits};
@@ -36,8 +37,9 @@ pub fn write_details(out: &mut Vec<u8>, record: &Record<'_>) -> Result<(), Malfo
         }
         RecordType::AUXTRACE_INFO => put!(out, " type: {}", r.u32()?),
         RecordType::AUXTRACE => {
-            put!(out, " size: {}  offset: {}  ref: {}", Hex(r.u64()?), Hex(r.u64()?), Hex(r.u64()?));
-            put!(out, "  idx: {}  tid: {}  cpu: {}", r.u32()?, r.i32()?, r.i32()?);
+            let AuxTrace { size, offset, reference, index, tid, cpu } = AuxTrace::parse(record)?;
+            put!(out, " size: {}  offset: {}  ref: {}", Hex(size), Hex(offset), Hex(reference));
+            put!(out, "  idx: {index}  tid: {tid}  cpu: {cpu}");
         }
         RecordType::BPF_METADATA => write_bpf_metadata(out, r)?,
         RecordType::FINISHED_ROUND | RecordType::HEADER_TRACING_DATA => {}
