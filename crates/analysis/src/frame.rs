@@ -71,7 +71,7 @@ impl<'a> Frame<'a> {
     /// and the line that it has reached. Empty without debug information.
     pub fn source(&self) -> Vec<(Arc<str>, Option<Line>)> {
         let levels = self.binary().map_or_else(Vec::new, |binary| binary.source(self.code_offset()));
-        let printable_level = |SourceFrame { mut function, mut file, line }| {
+        let printable_level = |SourceFrame { mut function, mut file, line, .. }| {
             function.iter_mut().chain(&mut file).for_each(make_printable);
             (
                 function.unwrap_or_else(|| "??".into()),

@@ -13,7 +13,7 @@ use crate::plt::{self, Stubs};
 use crate::saved_kallsyms::SavedKallsyms;
 use crate::search::{self, known};
 use crate::symtab::{Space, SymbolTable};
-use crate::{Code, Image, Inode, Item, Machine, Member, Missing, SearchOptions, Slot};
+use crate::{Code, GeneratedFunction, Image, Inode, Item, Machine, Member, Missing, SearchOptions, Slot};
 
 /// What a recording says about some code.
 #[derive(Clone)]
@@ -59,6 +59,8 @@ pub enum Origin {
         /// The id under which the recorder kept the map of a process in a container.
         kept_as: Option<Vec<u8>>,
     },
+    /// One function that a runtime or the kernel compiled, and described in full.
+    Generated(Arc<GeneratedFunction>),
 }
 
 impl Origin {
@@ -70,6 +72,7 @@ impl Origin {
             | Self::Kernel { build_id, .. }
             | Self::Module { build_id, .. }
             | Self::PerfMap { kept_as: build_id, .. } => known(build_id),
+            Self::Generated(_) => None,
         }
     }
 
@@ -80,13 +83,14 @@ impl Origin {
             Self::Vdso { .. } => "[vdso]".into(),
             Self::Kernel { .. } => kernel::KERNEL_NAME.into(),
             Self::PerfMap { pid, .. } => format!("/tmp/perf-{pid}.map").into(),
+            Self::Generated(function) => (*function.name).into(),
         }
     }
 
     /// The member of a cache entry that names it.
     pub fn member(&self) -> Member {
         match self {
-            Self::File { .. } | Self::Module { .. } => Member::Elf,
+            Self::File { .. } | Self::Module { .. } | Self::Generated(_) => Member::Elf,
             Self::Vdso { .. } => Member::Vdso,
             Self::Kernel { .. } => Member::Kallsyms,
             Self::PerfMap { .. } => Member::PerfMap,
@@ -125,6 +129,8 @@ pub struct SourceFrame {
     pub file: Option<Arc<str>>,
     /// The line; zero for code that the compiler ties to none.
     pub line: Option<u32>,
+    /// What the line says, if that is known without the file.
+    pub text: Option<Arc<str>>,
 }
 
 /// Marks the index of a symbol that is not from the ELF symbol table: a stub, or one from kallsyms.
@@ -195,7 +201,7 @@ impl Binary {
                 Origin::Kernel { build_id, .. } => {
                     (kernel::find_vmlinux(known(build_id), options).map(Arc::new), None)
                 }
-                Origin::PerfMap { .. } => (Err(Missing::NotElf), None),
+                Origin::PerfMap { .. } | Origin::Generated(_) => (Err(Missing::NotElf), None),
             };
             Ok(Image::new(elf?, path.cloned().unwrap_or_default(), options.clone()))
         })
@@ -213,6 +219,7 @@ impl Binary {
                 })
             }),
             Origin::PerfMap { .. } => self.perf_map()?.find(offset).ok_or(Missing::NoSymbol),
+            Origin::Generated(function) => function.symbol(offset).ok_or(Missing::NoSymbol),
         }
     }
 
@@ -270,7 +277,9 @@ impl Binary {
     /// The name of one of this binary's symbols.
     pub fn name(&self, symbol: Symbol) -> Cow<'_, str> {
         let index = symbol.index & !UNLISTED;
-        let name = if let Some(Ok(map)) = self.perf_map.get() {
+        let name = if let Origin::Generated(function) = &self.origin {
+            Some(Cow::from(&*function.name))
+        } else if let Some(Ok(map)) = self.perf_map.get() {
             Some(map.name(symbol.index))
         } else if symbol.index >= SAVED {
             self.saved_list().map(|list| list.name(symbol.index - SAVED))
@@ -291,8 +300,11 @@ impl Binary {
     }
 
     /// The functions active at `offset`, innermost first; the last is the one that was not inlined.
-    /// Empty without DWARF.
+    /// Empty without debug information.
     pub fn source(&self, offset: u64) -> Vec<SourceFrame> {
+        if let Origin::Generated(function) = &self.origin {
+            return function.source(offset).into_iter().collect();
+        }
         self.debug_info(offset).map(|(info, address)| info.source(address)).unwrap_or_default()
     }
 
@@ -319,6 +331,7 @@ impl Binary {
                 .and_then(|_| kernel.live_code(offsets.clone(), Some(0)).ok())
                 .map_or_else(from_file, Ok),
             Origin::PerfMap { .. } => Err(Missing::NoCodeInPerfMap),
+            Origin::Generated(function) => function.code(offsets),
         }
     }
 

@@ -156,7 +156,7 @@ impl<'a> Index<'a> {
             // Assembly may have lines but no functions.
             return self.units_at(address).into_iter().find_map(|number| {
                 let (file, line) = self.lines(self.units.get(number)?).at(address)?;
-                Some(vec![SourceFrame { function: None, file, line: Some(line) }])
+                Some(vec![SourceFrame { function: None, file, line: Some(line), text: None }])
             });
         };
         let lines = self.lines(outer);
@@ -164,8 +164,12 @@ impl<'a> Index<'a> {
         let call_sites =
             calls.iter().rev().map(|call| (call.file.and_then(|file| lines.file(file)), call.line));
         let functions = calls.iter().rev().map(|call| call.callee).chain([Reference::Local(function)]);
-        let frame =
-            |(function, (file, line))| SourceFrame { function: self.name(unit, function), file, line };
+        let frame = |(function, (file, line))| SourceFrame {
+            function: self.name(unit, function),
+            file,
+            line,
+            text: None,
+        };
         Some(functions.zip([leaf].into_iter().chain(call_sites)).map(frame).collect())
     }
 
