@@ -20,7 +20,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 const SHORTEST_SLEEP: Duration = Duration::from_millis(10);
 /// Samples are sent on together, since each chunk wakes several threads: once they take this much room, or
 /// the first has waited this long.
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 256 << 10;
 const BATCH_WAIT: Duration = Duration::from_millis(40);
 const PATIENT: [RecordType; 3] = [RecordType::SAMPLE, RecordType::SWITCH, RecordType::SWITCH_CPU_WIDE];
 const ORDER: ByteOrder = ByteOrder::NATIVE;
