@@ -6,6 +6,7 @@
 
 mod attr;
 pub mod auxtrace;
+pub mod bpf;
 mod branch;
 mod bytes;
 mod counters;

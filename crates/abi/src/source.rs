@@ -16,12 +16,16 @@ pub struct Description {
     pub arch: Option<String>,
     /// The recorded machine's ELF machine number: stated by the recording, or else implied by `arch`.
     pub elf_machine: Option<u16>,
+    /// The `e_flags` of the recorded machine's ELF files, if the recording states them.
+    pub elf_flags: Option<u32>,
     /// The recorded machine's name.
     pub hostname: Option<String>,
     /// The recorded kernel's `uname -r`.
     pub os_release: Option<String>,
     /// Build ids of files whose mappings carry none.
     pub build_ids: Vec<BuildId>,
+    /// The BPF programs that are known beforehand. Records may tell of more.
+    pub bpf: crate::bpf::Catalog,
     /// The formats of the tracepoints, in the form that perf stores.
     pub tracing_data: Option<Vec<u8>>,
     /// The times of the first and the last sample, if the recorder noted them.

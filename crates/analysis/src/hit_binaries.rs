@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ferf_abi::Source;
-use ferf_binaries::Binary;
+use ferf_binaries::{Binary, Origin};
 use foldhash::HashMap;
 
 use crate::{Detail, Error, Options, Profile, Summary};
@@ -17,6 +17,7 @@ pub struct HitBinary {
 }
 
 /// Reads a whole recording, and returns its binaries in the order in which they were first mapped.
+/// Generated functions, which have no files, are left out.
 pub fn hit_binaries(
     source: &mut dyn Source,
     options: &Options,
@@ -30,6 +31,9 @@ pub fn hit_binaries(
         let frames = profile.stack_of(key).chain([key.instruction]);
         for object in frames.filter_map(|frame| profile.frames.get(frame).object) {
             let Some(binary) = object.binary() else { continue };
+            if matches!(binary.origin(), Origin::Generated(_)) {
+                continue;
+            }
             let (hit, last) = hits
                 .entry(object.id())
                 .or_insert_with(|| (HitBinary { binary: binary.clone(), share: 0.0 }, None));

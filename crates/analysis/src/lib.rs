@@ -10,6 +10,7 @@
 //!
 //! Files, rings and the look of the output belong to other crates.
 
+mod bpf;
 mod call_tree;
 mod dimension;
 mod filter;

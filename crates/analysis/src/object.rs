@@ -14,6 +14,8 @@ use ferf_binaries::{Binary, Code, Inode, Missing, Origin, SearchOptions, Symbol}
 use ferf_unwind::CallFrameInfo;
 use foldhash::HashMap;
 
+use crate::bpf::BpfFunctions;
+
 const KERNEL: &str = "[kernel.kallsyms]";
 const PROT_EXEC: u32 = 4;
 
@@ -57,7 +59,7 @@ enum Content {
     File(Arc<Binary>, CallFrameInfo),
     /// The kernel, a module or generated code, whose offsets are addresses.
     Loaded(Arc<Binary>),
-    /// One function that the kernel announced, such as a BPF program.
+    /// One function that the kernel announced, such as a trampoline.
     Announced(Symbol),
     /// Anonymous memory with no code in it.
     Data,
@@ -179,6 +181,7 @@ pub(crate) struct Objects {
     build_ids: HashMap<Vec<u8>, Vec<u8>>,
     known: HashMap<FileKey, Arc<Object>>,
     kernel: Option<Arc<Binary>>,
+    pub bpf: BpfFunctions,
     /// Whether the mappings have yet to show which kernel the recording is of.
     seeks_kernel: bool,
     is_32_bit_machine: bool,
@@ -202,6 +205,7 @@ impl Objects {
                 .collect(),
             known: HashMap::default(),
             kernel: None,
+            bpf: BpfFunctions::new(description),
             seeks_kernel: description.os_release.is_none(),
             is_32_bit_machine: description.is_32_bit(),
             count: 0,
@@ -288,7 +292,9 @@ impl Objects {
             end: announced.addr.saturating_add(announced.len.into()),
         };
         let name = printable(announced.name).into_owned();
-        self.add(name.clone(), name, Content::Announced(symbol))
+        let binary =
+            self.bpf.announce(announced).map(|function| self.binary(Origin::Generated(function.into())));
+        self.add(name.clone(), name, binary.map_or(Content::Announced(symbol), Content::Loaded))
     }
 
     fn settle_kernel(&mut self, is_running: bool) {

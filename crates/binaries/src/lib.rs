@@ -38,7 +38,7 @@ mod text;
 pub use binary::{Binary, Origin, SourceFrame, Symbol};
 pub use cache::{Cache, Entry, Item, Member, Slot, Tenure};
 pub use code::{Code, Encoding, Machine};
-pub use generated::{GeneratedBody, GeneratedFunction, GeneratedLine, GeneratedUnwind};
+pub use generated::{GeneratedBody, GeneratedElf, GeneratedFunction, GeneratedLine, GeneratedUnwind};
 pub use host::{is_running_kernel, kernel_build_id, module_build_id};
 pub use image::{Image, Section};
 pub use live::{ContainedMap, HeldFiles, LiveMapping};

@@ -47,6 +47,8 @@ pub enum Missing {
     UntrustedPerfMap,
     /// The recording names a function that the kernel compiled, and does not hold its code.
     BpfCodeNotRecorded,
+    /// A generated function lies beyond the addresses of its machine.
+    AddressOutOfRange,
 }
 
 impl Missing {
@@ -76,6 +78,7 @@ impl Missing {
             Self::NoCodeInPerfMap => "a perf map names generated code but does not hold it",
             Self::NoPerfMap => "the process wrote no /tmp/perf-PID.map for its generated code",
             Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user",
+            Self::AddressOutOfRange => "the function lies beyond the addresses of its machine",
             Self::BpfCodeNotRecorded => {
                 "the recording has no code for it: the program was gone before the recorder could ask, or the recorder did not ask"
             }
@@ -116,6 +119,7 @@ impl Missing {
             Self::NoCodeInPerfMap => "have the runtime write a jitdump, as with node --perf-prof",
             Self::NoPerfMap => "turn on the runtime's perf map, as with node --perf-basic-prof",
             Self::UntrustedPerfMap => "run as that user, or take ownership of the file if you trust it",
+            Self::AddressOutOfRange => "record again, since the function's description is damaged",
             Self::BpfCodeNotRecorded => {
                 "record as root without --no-bpf-event, while the program stays loaded"
             }

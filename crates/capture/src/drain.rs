@@ -47,6 +47,7 @@ pub(crate) struct Drain {
     pub stop: Stop,
     pub queue: Queue,
     pub watch: Option<Watch>,
+    pub bpf: Option<crate::bpf::BpfWatch>,
     /// Whether the end of the last watched thread ends the session.
     pub ends_with_threads: bool,
     pub duplicates: Option<Duplicates>,
@@ -123,6 +124,7 @@ impl Drain {
         }
         self.queue.lookout.iter_mut().for_each(Lookout::end_pass);
         let mut round = self.watch.as_mut().map(Watch::finish_pass).unwrap_or_default();
+        self.bpf.iter().for_each(|bpf| bpf.take(&mut round));
         has_records |= !round.is_empty();
         let (Batch { buffer, len, due }, now) = (&mut self.batch, Instant::now());
         if has_records || ends_empty_round {

@@ -4,6 +4,7 @@
 //! accepts it, and is then a [`ferf_abi::Source`]. Its own thread only empties the rings; whatever is slow
 //! belongs to the thread that calls `fill`. [`Counting`] opens a plan that only counts.
 
+mod bpf;
 mod build_ids;
 mod copies;
 mod counting;

@@ -12,6 +12,7 @@ use ferf_abi::{AttrFlags, ByteOrder, Chunk, Damage, Description, EventSet, Recor
 use ferf_events::Plan;
 use ferf_host::{Control, Errno, Host, Stop, machine};
 
+use crate::bpf::BpfEvents;
 use crate::build_ids::{MappingWatcher, stamp};
 use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
@@ -47,6 +48,8 @@ pub struct Options {
     pub elf_machine: Option<u16>,
     /// Whether to follow waiting threads. It needs [`crate::waiting::add_switch_event`].
     pub waiting: Option<Waiting>,
+    /// Whether to describe the machine's BPF programs, if the kernel is sampled and lets this user read them.
+    pub follows_bpf: bool,
 }
 
 /// What has been delivered.
@@ -91,19 +94,25 @@ impl Session {
     /// Opens a plan that [`ferf_events::Sampling`] has prepared, and notes what is already running.
     pub fn open(
         host: Arc<dyn Host>,
-        plan: Plan,
+        mut plan: Plan,
         target: &Target,
         options: &Options,
         stop: Stop,
     ) -> Result<Self, Error> {
         let mut notices = Vec::new();
+        let bpf = options.follows_bpf.then(|| BpfEvents::open(&host, &mut plan)).flatten();
         let mut opened = Opened::open(&host, plan, target, options, &mut notices)?;
         let mut events = opened.describe();
         let watch = options
             .waiting
             .map(|waiting| Watch::new(host.clone(), waiting, target, opened.remote(), &mut events));
+        let mut programs = Vec::new();
+        let bpf = bpf.map(|bpf| bpf.watch(&mut events, &mut programs)).transpose();
+        let bpf =
+            bpf.map_err(|error| Error(format!("cannot follow BPF programs: {error}; try --no-bpf-event")))?;
         let events = EventSet::new(events);
         let mut first = snapshot(&*host, &events, target, options, &mut notices);
+        first.append(&mut programs);
         first.append(&mut opened.early);
         let mut said = foldhash::HashSet::default();
         notices.retain(|notice| said.insert(notice.clone()));
@@ -128,6 +137,7 @@ impl Session {
             stop: stop.clone(),
             queue,
             watch,
+            bpf,
             ends_with_threads,
             duplicates,
             cuts,

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use ferf_abi::bpf::{self, Catalog};
 use ferf_abi::sideband::{Comm, Mmap, Task};
 use ferf_abi::{ByteOrder, CpuMode, EventSet, Record, RecordType, SampleId, Sideband};
 
@@ -34,13 +35,14 @@ pub struct Survivors {
     processes: BTreeMap<i32, Process>,
     /// Records of the kernel's code and of control groups, by their type and address or id.
     global: BTreeMap<(RecordType, u64), Arc<[u8]>>,
+    bpf: Catalog,
 }
 
 impl Survivors {
     /// For a recording of these events.
     pub fn new(events: EventSet) -> Self {
-        let (recent, processes, global) = Default::default();
-        Self { events, recent, arrivals: 0, applied: 0, newest: [0; 2], processes, global }
+        let (recent, processes, global, bpf) = Default::default();
+        Self { events, recent, arrivals: 0, applied: 0, newest: [0; 2], processes, global, bpf }
     }
 
     /// Whether records of this type give names to the samples after them.
@@ -49,14 +51,17 @@ impl Survivors {
         matches!(
             kind,
             R::MMAP | R::MMAP2 | R::COMM | R::FORK | R::EXIT | R::KSYMBOL | R::CGROUP | R::HEADER_BUILD_ID
-        )
+        ) || matches!(kind, R::BPF_EVENT | R::HEADER_FEATURE)
     }
 
     /// Takes the recording's next record, of any type.
     pub fn note(&mut self, record: &Record<'_>) {
         let time = self.events.time(record);
         self.newest[0] = self.newest[0].max(time);
-        if Self::is_naming(record.kind) {
+        if record.kind == RecordType::HEADER_FEATURE {
+            // At once, so that an earlier program's end does not take away the BTF that this one shares.
+            let _ = self.bpf.note(record);
+        } else if Self::is_naming(record.kind) {
             let time = if time == 0 { self.newest[0] } else { time };
             self.arrivals += 1;
             self.recent.insert((time, self.arrivals), record.bytes.into());
@@ -73,6 +78,7 @@ impl Survivors {
     /// Records that stand in for all that were noted.
     pub fn records(&self) -> Vec<u8> {
         let mut out = Vec::new();
+        self.bpf.write_records(ORDER, &mut out);
         self.global.values().for_each(|bytes| self.write_untimed(bytes, None, &mut out));
         for (&pid, process) in &self.processes {
             let fork = |tid, parent| Task { pid, ppid: parent, tid, ptid: parent, time: 0, is_exec: true };
@@ -141,6 +147,11 @@ impl Survivors {
                 keep(RecordType::KSYMBOL, symbol.addr)
             }
             Some(Sideband::Ksymbol(gone)) => _ = self.global.remove(&(RecordType::KSYMBOL, gone.addr)),
+            Some(Sideband::BpfEvent { kind: bpf::LOAD, id, .. }) => keep(RecordType::BPF_EVENT, id.into()),
+            Some(Sideband::BpfEvent { id, .. }) => {
+                self.global.remove(&(RecordType::BPF_EVENT, id.into()));
+                self.bpf.remove(id);
+            }
             Some(Sideband::Cgroup { id, .. }) => keep(RecordType::CGROUP, id),
             _ => keep(RecordType::HEADER_BUILD_ID, self.applied),
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ferf_abi::{Attr, AttrFlags, ByteOrder, EventType, ReadFormat, Writer};
 
 use crate::machine::PMU_FOLDER;
-use crate::{Control, Descriptor, Errno, Host, RingMemory, Stop, Subject, cpu_list};
+use crate::{Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject, cpu_list};
 
 const PAGE: usize = 4096;
 
@@ -53,6 +53,8 @@ struct State {
     exited: Vec<i32>,
     ring_pages: Option<usize>,
     descriptors: Option<(usize, usize)>,
+    /// `None` if the user may not read them.
+    bpf: Option<Vec<LoadedBpf>>,
 }
 
 /// A kernel that does what a test has described.
@@ -110,6 +112,11 @@ impl Fake {
     /// Limits the number of open events.
     pub fn limit_descriptors(&self, soft: usize, hard: usize) {
         self.state().descriptors = Some((soft, hard));
+    }
+
+    /// Lets the user read BPF programs, and says which are loaded. No record tells of it.
+    pub fn set_bpf_programs(&self, programs: &[LoadedBpf]) {
+        self.state().bpf = Some(programs.into());
     }
 
     /// Ends a thread.
@@ -271,6 +278,18 @@ impl Host for Fake {
         let has_ended =
             |event: &Opened| matches!(event.subject, Subject::Thread(tid) if state.exited.contains(&tid));
         events.iter().map(|event| state.events.get(&event.0).is_none_or(has_ended)).collect()
+    }
+
+    fn next_bpf_program(&self, after: u32) -> Result<u32, Errno> {
+        let state = self.state();
+        let ids = state.bpf.as_ref().ok_or(Errno::PERM)?.iter().map(|loaded| loaded.program.id());
+        ids.filter(|&id| id > after).min().ok_or(Errno::NOENT)
+    }
+
+    fn bpf_program(&self, id: u32, wants_types: &dyn Fn(u32) -> bool) -> Result<LoadedBpf, Errno> {
+        let found = self.state().bpf.iter().flatten().find(|loaded| loaded.program.id() == id).cloned();
+        let LoadedBpf { program, types } = found.ok_or(Errno::NOENT)?;
+        Ok(LoadedBpf { types: types.filter(|_| wants_types(program.types_id())), program })
     }
 
     fn close(&self, event: Descriptor) {

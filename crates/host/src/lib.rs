@@ -4,6 +4,7 @@
 //! one; the `fake` feature adds a described machine for tests. [`Handle`] and [`Ring`] own an open event
 //! and its buffer, [`machine`] reads facts about the machine, and a [`Workload`] is the command to measure.
 
+mod bpf;
 pub mod channel;
 pub mod cpu_list;
 #[cfg(feature = "fake")]
@@ -67,6 +68,15 @@ pub trait RingMemory: Send {
     fn release(&mut self, tail: u64);
 }
 
+/// A BPF program that was found loaded.
+#[derive(Clone, Debug)]
+pub struct LoadedBpf {
+    /// Its code and lines.
+    pub program: ferf_abi::bpf::Program,
+    /// Its BTF, if it has some and that was wanted.
+    pub types: Option<Vec<u8>>,
+}
+
 /// A kernel. It is called for each batch of records, never for each sample.
 pub trait Host: Send + Sync {
     /// Opens a file of procfs or sysfs.
@@ -82,6 +92,10 @@ pub trait Host: Send + Sync {
     /// Copies a running thread's memory without stopping it, and returns how much came before the first
     /// page that cannot be read.
     fn read_memory(&self, tid: i32, address: u64, out: &mut [u8]) -> Result<usize, Errno>;
+    /// The lowest id of a BPF program above `after`; [`Errno::NOENT`] past the last.
+    fn next_bpf_program(&self, after: u32) -> Result<u32, Errno>;
+    /// A BPF program, with its BTF if `wants_types` says so of that id.
+    fn bpf_program(&self, id: u32, wants_types: &dyn Fn(u32) -> bool) -> Result<LoadedBpf, Errno>;
 
     /// `perf_event_open`, on one CPU or on whichever the thread uses.
     fn open_event(

@@ -15,7 +15,7 @@ use rustix::ioctl::opcode;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Control, Descriptor, Errno, Host, RingMemory, Stop, Subject};
+use crate::{Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject};
 
 const FLAG_PID_CGROUP: libc::c_ulong = 4;
 const FLAG_FD_CLOEXEC: libc::c_ulong = 8;
@@ -47,7 +47,7 @@ fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::INVAL)
 }
 
-fn checked(result: libc::c_long) -> Result<libc::c_long, Errno> {
+pub(crate) fn checked(result: libc::c_long) -> Result<libc::c_long, Errno> {
     if result < 0 { Err(errno(io::Error::last_os_error())) } else { Ok(result) }
 }
 
@@ -90,6 +90,14 @@ impl Host for Linux {
         // SAFETY: the kernel writes only to `out`, and checks the other address itself.
         let len = unsafe { libc::process_vm_readv(tid, &local, 1, &remote, 1, 0) };
         checked(len as libc::c_long).map(|len| len as usize)
+    }
+
+    fn next_bpf_program(&self, after: u32) -> Result<u32, Errno> {
+        crate::bpf::next_program(after)
+    }
+
+    fn bpf_program(&self, id: u32, wants_types: &dyn Fn(u32) -> bool) -> Result<LoadedBpf, Errno> {
+        crate::bpf::program(id, wants_types)
     }
 
     fn raise_lock_limit(&self) -> bool {

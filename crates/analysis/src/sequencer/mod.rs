@@ -184,6 +184,7 @@ impl<'a> Sequencer<'a> {
             RecordType::HEADER_BUILD_ID => {
                 BuildId::parse(record).map(|entry| self.builder.objects.note_build_id(entry)).map(|()| None)
             }
+            RecordType::HEADER_FEATURE => self.builder.objects.bpf.note(record).map(|()| None),
             kind if kind.name().is_none() => {
                 return *self.summary.unknown_records.entry(kind.0).or_default() += 1;
             }

@@ -74,6 +74,7 @@ impl Builder {
             Sideband::Fork(fork) => self.fork(fork),
             Sideband::Exit(exit) => self.exit(exit),
             Sideband::Ksymbol(symbol) => self.announce(symbol),
+            Sideband::BpfEvent { kind: ferf_abi::bpf::LOAD, id, .. } => self.objects.bpf.join(*id),
             Sideband::Cgroup { id, path } => {
                 Arc::make_mut(&mut Arc::make_mut(&mut self.timeline).cgroups)
                     .insert(*id, printable(path).into());

@@ -1,8 +1,11 @@
 //! Functions that were compiled while the machine ran, by a runtime or by the kernel, and have no file.
 
+mod elf;
+
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+pub use self::elf::GeneratedElf;
 use crate::{Code, Machine, Missing, SourceFrame, Symbol};
 
 /// The source of the code from one offset in a function up to the next line's.

@@ -16,7 +16,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("tables", &["abi", "host"]),
     ("events", &["abi", "host", "tables", "kernel-types"]),
     ("counts", &["abi"]),
-    ("capture", &["abi", "counts", "host", "events"]),
+    ("capture", &["abi", "counts", "host", "events", "kernel-types"]),
     ("calibrate", &["abi", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "unwind"]),
     ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "perfdata", "analysis"]),

@@ -128,9 +128,9 @@ features! {
     23 CLOCKID clock_resolution_ns: u64,
     /// The version of the directory form. A writer fills this in.
     24 DIR_FORMAT directory_version: u64,
-    /// The loaded BPF programs, undecoded.
+    /// The loaded BPF programs, as [`crate::Header::bpf`] reads them.
     25 BPF_PROG_INFO bpf_programs: Vec<u8>,
-    /// Their type information, undecoded.
+    /// Their type information.
     26 BPF_BTF bpf_types: Vec<u8>,
     /// How records are compressed. A writer fills this in.
     27 COMPRESSED compression: Compression,
@@ -148,6 +148,13 @@ features! {
     33 E_MACHINE elf_machine: ElfMachine,
     /// Bytes in a cache line.
     34 CLN_SIZE cache_line_size: u32,
+}
+
+impl Features {
+    /// Fills the two sections of BPF programs.
+    pub fn set_bpf(&mut self, catalog: &ferf_abi::bpf::Catalog, order: ByteOrder) {
+        [self.bpf_programs, self.bpf_types] = catalog.to_sections(order);
+    }
 }
 
 impl fmt::Display for Feature {

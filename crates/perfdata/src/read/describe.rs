@@ -24,6 +24,8 @@ pub fn describe(mut events: Vec<Event>, header: &mut Header) -> Description {
         elf_machine: stated_machine
             .filter(|&machine| machine != 0)
             .or_else(|| features.arch.as_deref().map_or(implied_machine, elf_machine)),
+        elf_flags: features.elf_machine.as_ref().filter(|elf| elf.machine != 0).map(|elf| elf.flags),
+        bpf: header.bpf(),
         hostname: features.hostname.clone(),
         os_release: features.os_release.clone(),
         build_ids: features.build_ids.clone().unwrap_or_default().0,

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use ferf_abi::bpf::Catalog;
 use ferf_abi::{ByteOrder, Malformed};
 
 use crate::{Feature, Features};
@@ -45,6 +46,12 @@ impl Header {
     /// The listed features that we do not know, and skipped.
     pub fn unknown_features(&self) -> impl Iterator<Item = Feature> + '_ {
         self.listed.iter().copied().filter(|feature| feature.name().is_none())
+    }
+
+    /// The BPF programs in the feature sections.
+    pub fn bpf(&self) -> Catalog {
+        let Features { bpf_programs, bpf_types, .. } = &self.features;
+        Catalog::from_sections(bpf_programs.as_deref(), bpf_types.as_deref(), self.order)
     }
 
     pub(super) fn add_feature(&mut self, feature: Feature, section: &[u8], offset: u64) {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Read};
 
+use ferf_abi::bpf::Catalog;
 use ferf_abi::sideband::BuildId;
 use ferf_abi::{Attr, Event, Malformed, Record, RecordType, Words, printable};
 
@@ -59,6 +60,7 @@ pub fn read_header(input: &mut Input, header: &mut Header) -> Result<(Vec<Event>
     for event in &mut found.events {
         event.name = event.ids.iter().find_map(|id| found.names.remove(id)).unwrap_or_default();
     }
+    header.features.set_bpf(&found.bpf, header.order);
     Ok((found.events, bytes))
 }
 
@@ -84,6 +86,7 @@ struct Found {
     events: Vec<Event>,
     /// Event names, by one of the event's ids.
     names: HashMap<u64, String>,
+    bpf: Catalog,
 }
 
 impl Found {
@@ -104,8 +107,14 @@ impl Found {
             }
             RecordType::HEADER_FEATURE => {
                 let feature = Feature(body.u64()?.try_into().unwrap_or(u32::MAX));
-                // An empty one, of any number, marks the end of the features.
-                if !body.rest().is_empty() {
+                if [Feature::BPF_PROG_INFO, Feature::BPF_BTF].contains(&feature) && !body.rest().is_empty() {
+                    // These come a program at a time. One that is damaged is met again among the records.
+                    let _ = self.bpf.note(record);
+                    if !header.listed.contains(&feature) {
+                        header.listed.push(feature);
+                    }
+                } else if !body.rest().is_empty() {
+                    // An empty one, of any number, marks the end of the features.
                     header.listed.push(feature);
                     header.add_feature(feature, body.rest(), offset);
                 }

@@ -94,6 +94,9 @@ pub struct Args {
     /// Record no build ids
     #[arg(short = 'B', long, help_heading = "Contents")]
     pub no_buildid: bool,
+    /// Record neither the code of BPF programs, nor the names of those that the target did not load
+    #[arg(long, help_heading = "Contents")]
+    no_bpf_event: bool,
 
     #[command(flatten)]
     pub wall: super::wall::WallArgs,
@@ -226,6 +229,7 @@ impl Args {
             is_per_thread: self.per_thread,
             ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
             queue_bytes: None,
+            follows_bpf: !self.no_bpf_event,
             waiting: self.wall.session_option(self.clockid, arch()),
             cuts: self.retention.cuts(),
             elf_machine: arch()

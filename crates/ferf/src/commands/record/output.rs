@@ -7,6 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::{fs, mem, panic};
 
 use anyhow::{Context, bail};
+use ferf_abi::bpf::Catalog;
 use ferf_abi::{ByteOrder, RecordType, Records};
 use ferf_perfdata::{Output, Writer};
 use rustix::fs::{Access, access};
@@ -94,10 +95,11 @@ impl Recording {
     }
 
     /// Completes the recording at `path`, and returns its size.
-    pub fn finish(mut self, path: &Path, sample_times: Option<(u64, u64)>) -> io::Result<u64> {
+    pub fn finish(mut self, path: &Path, sample_times: Option<(u64, u64)>, bpf: &Catalog) -> io::Result<u64> {
         let is_folder = !self.lanes.is_empty();
         let written = mem::take(&mut self.lanes).into_iter().map(Lane::finish).fold(Ok(()), Result::and);
         self.writer.features_mut().sample_times = sample_times;
+        self.writer.features_mut().set_bpf(bpf, ByteOrder::NATIVE);
         let size = self.writer.finish();
         written.and(size).map(|size| if is_folder { folder_size(path) } else { size })
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io, mem, thread};
 
+use ferf_abi::bpf::Catalog;
 use ferf_abi::{ByteOrder, EventSet, Record, RecordType, Records, Sideband, printable};
 use ferf_capture::{CUT, Survivors};
 use ferf_host::Stop;
@@ -50,6 +51,8 @@ struct Part {
     sample_times: Option<(u64, u64)>,
     /// Losses that it tells of, by event.
     lost: Vec<u64>,
+    /// The programs that its records describe, for its feature sections.
+    bpf: Catalog,
 }
 
 /// Takes a recording's records in order.
@@ -80,6 +83,7 @@ impl Part {
             waiting: Vec::new(),
             sample_times: None,
             lost,
+            bpf: Catalog::default(),
         })
     }
 }
@@ -132,7 +136,7 @@ impl<'a> Series<'a> {
     fn close(&mut self) -> io::Result<()> {
         let (args, path, emptied) = (self.setup.args, self.setup.path, self.empty_window());
         let Some(recording) = self.part.recording.take() else { return emptied };
-        self.written.bytes += emptied.and(recording.finish(path, self.part.sample_times))?;
+        self.written.bytes += emptied.and(recording.finish(path, self.part.sample_times, &self.part.bpf))?;
         self.written.path = path.into();
         if args.retention.switch_output.is_some() {
             self.written.path.add_extension("<timestamp>");
@@ -165,7 +169,9 @@ impl<'a> Series<'a> {
 
     /// Starts a file with the names that its records rely on.
     fn introduce(&mut self) {
-        self.part.waiting.extend(self.survivors.iter().flat_map(Survivors::records));
+        let records = self.survivors.as_ref().map(Survivors::records).unwrap_or_default();
+        Records::new(&records, ORDER).for_each(|(_, record)| _ = self.part.bpf.note(&record));
+        self.part.waiting.extend(records);
     }
 
     fn keep(&mut self, record: &Record<'_>) -> io::Result<()> {
@@ -233,6 +239,7 @@ impl<'a> Series<'a> {
                     return Ok(());
                 }
             }
+            RecordType::HEADER_FEATURE => _ = part.bpf.note(record),
             _ => count_loss(events, record, &mut part.lost),
         }
         part.waiting.extend_from_slice(record.bytes);
