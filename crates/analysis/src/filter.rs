@@ -63,7 +63,10 @@ impl Filter {
 
     /// Whether the code is wanted, given the names that its binary goes by and that of its function.
     pub fn wants_code(&self, dso_names: [&str; 2], symbol: Option<&str>) -> bool {
-        wants(&self.dsos, |dso| dso_names.contains(&dso.as_str()))
-            && wants(&self.symbols, |name| Some(name.as_str()) == symbol)
+        self.wants_dso(dso_names) && wants(&self.symbols, |name| Some(name.as_str()) == symbol)
+    }
+
+    pub(crate) fn wants_dso(&self, names: [&str; 2]) -> bool {
+        wants(&self.dsos, |dso| names.contains(&dso.as_str()))
     }
 }

@@ -107,7 +107,7 @@ impl<'a> Frame<'a> {
 
 pub(crate) const UNKNOWN_DSO: &str = "[unknown]";
 
-fn make_printable(text: &mut Arc<str>) {
+pub(crate) fn make_printable(text: &mut Arc<str>) {
     if let Cow::Owned(escaped) = printable(text.as_bytes()) {
         *text = escaped.into();
     }

@@ -5,11 +5,13 @@
 //!
 //! - [`Profile::fold`] sums distinct stacks, [`Names`] names each distinct frame once, and a [`Table`] or
 //!   [`for_each_stack`] regroups them;
+//! - an [`annotation::Annotator`] puts a profile's samples beside their instructions;
 //! - [`ordered::run`] formats records in parallel and writes them in time order;
 //! - [`unwinding::run`] turns stack copies into call chains for a recorder.
 //!
 //! Files, rings and the look of the output belong to other crates.
 
+pub mod annotation;
 mod bpf;
 mod call_tree;
 mod dimension;

@@ -31,7 +31,7 @@ fn allocations(samples_per_chunk: u64) -> usize {
     let profile = Profile::fold(
         &mut stream,
         &options,
-        Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false },
+        Detail { dimensions: vec![Dimension::Comm], stacks: true, ..Detail::default() },
     )
     .unwrap();
     assert_eq!(profile.totals[0].samples, 100 * samples_per_chunk);

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use crate::dwarf::DebugInfo;
+use crate::got::{self, Got};
 use crate::kcore::Kcore;
 use crate::kernel::{self, KernelList};
 use crate::perf_map::PerfMap;
@@ -146,6 +148,7 @@ pub struct Binary {
     table: OnceLock<SymbolTable>,
     stub_extents: OnceLock<Vec<Range<u64>>>,
     stubs: OnceLock<Stubs>,
+    got: OnceLock<Box<Got>>,
     debug_info: OnceLock<Option<DebugInfo>>,
     /// What takes a recorded kernel address to one in vmlinux.
     vmlinux_shift: OnceLock<Result<u64, Missing>>,
@@ -174,6 +177,7 @@ impl Binary {
             table: OnceLock::new(),
             stub_extents: OnceLock::new(),
             stubs: OnceLock::new(),
+            got: OnceLock::new(),
             debug_info: OnceLock::new(),
             vmlinux_shift: OnceLock::new(),
             kernel_list: OnceLock::new(),
@@ -333,6 +337,34 @@ impl Binary {
             Origin::PerfMap { .. } => Err(Missing::NoCodeInPerfMap),
             Origin::Generated(function) => function.code(offsets),
         }
+    }
+
+    /// The name of an address that its code refers to, and the distance from that name. For a file, `address`
+    /// is as in [`Code::address`]; for anything else, the `offset` counts.
+    pub fn label(&self, address: u64, offset: u64) -> Option<(Cow<'_, str>, u64)> {
+        let named = |symbol: Symbol, at: u64| (self.name(symbol), at.wrapping_sub(symbol.start));
+        match &self.origin {
+            Origin::File { .. } | Origin::Vdso { .. } => {
+                let image = self.image().ok()?;
+                let (elf, table) = (&image.elf, self.table(image));
+                if elf.is_64 && got::holds(elf, address) {
+                    let name = self.got.get_or_init(|| Box::new(Got::new(elf))).name(address, elf, table)?;
+                    return Some((format!("{name}@got").into(), 0));
+                }
+                Some(named(self.stub(image, address).or_else(|| table.find(address))?, address))
+            }
+            Origin::Module { kernel, .. } => self
+                .symbol(offset)
+                .ok()
+                .map(|symbol| named(symbol, offset))
+                .or_else(|| kernel.label(address, offset)),
+            _ => Some(named(self.symbol(offset).ok()?, offset)),
+        }
+    }
+
+    /// When its file was last written.
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.image().ok()?.elf.path.metadata().ok()?.modified().ok()
     }
 
     /// The running kernel's code, if it is the recorded one. A module's `shift` is not the kernel's.

@@ -1,12 +1,14 @@
 //! Machine code: its bytes, its machine, and which parts of it are Thumb or data.
 
 use std::borrow::Cow;
+use std::io::{self, Write};
 use std::ops::Range;
+use std::path::Path;
 
 use object::{Endian, elf};
 
-use crate::Image;
 use crate::elf::Elf;
+use crate::{GeneratedBody, GeneratedFunction, Image};
 
 /// The kind of processor that code is for, as an ELF header gives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,12 +51,34 @@ pub struct Code<'a> {
     pub encodings: Vec<(usize, Encoding)>,
     /// In a module's file, the indices in `bytes` that the loader has yet to fill in, each with its symbol.
     pub unlinked: Vec<(usize, String)>,
+    /// An ELF file that has it at that address.
+    file: Option<&'a Path>,
 }
 
 impl<'a> Code<'a> {
     /// Code that is all plain instructions, and ready to run.
     pub fn plain(bytes: impl Into<Cow<'a, [u8]>>, machine: Machine, address: u64) -> Self {
-        Self { bytes: bytes.into(), machine, address, encodings: Vec::new(), unlinked: Vec::new() }
+        Self {
+            bytes: bytes.into(),
+            machine,
+            address,
+            encodings: Vec::new(),
+            unlinked: Vec::new(),
+            file: None,
+        }
+    }
+
+    /// Calls `read` with an ELF file that has the code at its address: its own, or one made for the call.
+    pub fn with_file<T>(&self, read: impl FnOnce(&Path) -> T) -> io::Result<T> {
+        if let Some(path) = self.file {
+            return Ok(read(path));
+        }
+        let body = GeneratedBody { code: self.bytes.to_vec(), ..GeneratedBody::default() };
+        let (size, load) = (self.bytes.len() as u64, move || Ok(body.clone()));
+        let function = GeneratedFunction::new("code".into(), self.address, size, self.machine, load);
+        let mut file = tempfile::NamedTempFile::with_prefix("ferf-code-")?;
+        file.write_all(&function.to_elf().map_err(io::Error::other)?.bytes)?;
+        Ok(read(file.path()))
     }
 
     /// The encoding of the byte at `index`, and the index at which that encoding ends.
@@ -73,6 +97,7 @@ impl Image {
             return module_code(&self.elf, address, len);
         }
         let mut code = Code::plain(self.bytes_at(address, len)?, Machine::of(&self.elf), address);
+        code.file = Some(&*self.elf.path).filter(|path| !path.as_os_str().is_empty());
         let marks = self.encodings.get_or_init(|| encodings(self));
         let first = marks.partition_point(|&(start, _)| start <= address).saturating_sub(1);
         let indices = marks[first..].iter().map(|&(start, kind)| (start.saturating_sub(address), kind));

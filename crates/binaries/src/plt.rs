@@ -3,6 +3,7 @@
 //! On x86 each stub is decoded to see which GOT slot it jumps through, since bfd, lld and mold all order
 //! and pad them differently. Elsewhere stubs follow a header in the order of their relocations.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use foldhash::HashMap;
@@ -15,16 +16,32 @@ use crate::symtab::SymbolTable;
 
 const SECTIONS: [&str; 3] = [".plt", ".plt.sec", ".plt.got"];
 
-/// What a stub calls.
+/// What a stub calls, or a GOT slot points to.
 #[derive(Clone, Copy)]
-enum Target {
+pub(crate) enum Target {
     /// The code that calls the dynamic linker.
     Header,
     /// A symbol, by the section number of its table and its own number there.
     Symbol(usize, u32),
-    /// Whatever the indirect function at this address picks.
-    Resolver(u64),
+    /// The function at this address, or whatever it picks if it is an indirect one.
+    Address(u64),
     Unknown,
+}
+
+impl Target {
+    pub(crate) fn name<'a>(self, elf: &'a Elf, table: &'a SymbolTable) -> Option<Cow<'a, str>> {
+        let name = match self {
+            Self::Symbol(section, number) => {
+                let symbols = elf.symbols(elf.sections.get(section)?)?;
+                display_name(symbols.name(&symbols.get(number as usize)?), table.demangle)
+            }
+            Self::Address(address) => {
+                table.name(table.find(address).filter(|symbol| symbol.start == address)?.index as usize)
+            }
+            Self::Header | Self::Unknown => return None,
+        };
+        Some(name).filter(|name| !name.is_empty())
+    }
 }
 
 /// A binary's stubs, sorted by address.
@@ -52,29 +69,18 @@ impl Stubs {
 
     /// The name of the stub with this index, which starts at the file offset `offset`.
     pub(crate) fn name(&self, index: usize, offset: u64, elf: &Elf, table: &SymbolTable) -> String {
-        let callee = match self.0.get(index).map_or(Target::Unknown, |&(_, target)| target) {
-            Target::Header => return ".plt".to_owned(),
-            Target::Symbol(section, number) => {
-                (elf.sections.get(section).and_then(|section| elf.symbols(section))).and_then(|symbols| {
-                    Some(display_name(symbols.name(&symbols.get(number as usize)?), table.demangle))
-                })
-            }
-            Target::Resolver(address) => table
-                .find(address)
-                .filter(|symbol| symbol.start == address)
-                .map(|symbol| table.name(symbol.index as usize)),
-            Target::Unknown => None,
-        };
-        match callee.filter(|name| !name.is_empty()) {
+        let target = self.0.get(index).map_or(Target::Unknown, |&(_, target)| target);
+        match target.name(elf, table) {
+            None if matches!(target, Target::Header) => ".plt".to_owned(),
             Some(callee) => format!("{callee}@plt"),
             None => format!("offset_{offset:#x}@plt"),
         }
     }
 }
 
-fn target(relocation: &Relocation, table: &SectionHeader) -> Target {
+pub(crate) fn target(relocation: &Relocation, table: &SectionHeader) -> Target {
     match (relocation.symbol, relocation.addend) {
-        (0, Some(addend)) => Target::Resolver(addend as u64),
+        (0, Some(addend)) => Target::Address(addend as u64),
         (0, None) => Target::Unknown,
         (number, _) => Target::Symbol(table.link, number),
     }

@@ -5,10 +5,13 @@
 //! that Capstone does not know. [`x86::classify`] is the quick path for those who need no text.
 
 mod branches;
+mod outside;
 mod risc;
 pub mod x86;
 
 use std::fmt::Write as _;
+
+pub use outside::{OutsideError, run_objdump};
 
 /// An instruction set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

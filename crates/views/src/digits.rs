@@ -65,7 +65,14 @@ pub fn hex16(value: u64) -> [u8; 16] {
 #[inline]
 pub fn hex(out: &mut Vec<u8>, value: u64) {
     out.extend_from_slice(b"0x");
-    out.extend_from_slice(&hex16(value)[(value | 1).leading_zeros() as usize / 4..]);
+    bare_hex(out, value, 0);
+}
+
+/// As `%*x`, up to 16 wide.
+#[inline]
+pub fn bare_hex(out: &mut Vec<u8>, value: u64, width: usize) {
+    let blanks = (value | 1).leading_zeros() as usize / 4;
+    out.extend_from_slice(&hex16(value)[blanks.min(16_usize.saturating_sub(width))..]);
 }
 
 /// Seconds, at least five wide, with microseconds or nanoseconds.

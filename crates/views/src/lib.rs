@@ -2,8 +2,9 @@
 //!
 //! [`report`], [`folded`] and [`flame_graph`] show a profile; [`script`] prints samples in time order; [`raw`]
 //! shows the container and its records as they are. [`notes`] words what any of them had to leave out.
-//! [`stat`] prints counts.
+//! [`stat`] prints counts, and [`annotate`] instructions.
 
+pub mod annotate;
 mod digits;
 pub mod flame_graph;
 pub mod folded;
@@ -13,5 +14,6 @@ pub mod notes;
 pub mod raw;
 pub mod report;
 pub mod script;
+mod sections;
 mod source_line;
 pub mod stat;

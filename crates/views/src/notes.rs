@@ -4,8 +4,8 @@ use ferf_analysis::{Names, Profile, Summary, Unnamed};
 
 use crate::digits::percent;
 
-/// Binaries named for one reason, before the rest are only counted.
-const NAMED_BINARIES: usize = 3;
+/// Things named for one reason, before the rest are only counted.
+const NAMED: usize = 3;
 
 /// What kept records from being read.
 pub fn about_input(summary: &Summary) -> Vec<String> {
@@ -61,12 +61,7 @@ pub fn about_profile(profile: &Profile, names: &Names) -> Vec<String> {
         ));
     }
     for (cause, dsos, count) in causes {
-        let more = dsos
-            .len()
-            .checked_sub(NAMED_BINARIES)
-            .filter(|&more| more > 0)
-            .map(|more| format!(" and {more} more"));
-        let dsos = dsos[..dsos.len().min(NAMED_BINARIES)].join(", ") + &more.unwrap_or_default();
+        let dsos = some_of(&dsos);
         notes.push(format!("  {} in {dsos}: {}; {}.", share(count, samples), cause.reason(), cause.remedy()));
     }
     notes.extend(about_stacks(&profile.summary));
@@ -82,6 +77,12 @@ pub fn about_stacks(summary: &Summary) -> Vec<String> {
         format!("  {}: {}; {}.", share(*count, stacks), cause.reason(), cause.remedy())
     });
     (stacks > summary.whole_stacks()).then_some(heading).into_iter().chain(causes).collect()
+}
+
+/// The first few names, and the number of the rest.
+pub fn some_of(names: &[String]) -> String {
+    let (named, rest) = names.split_at(names.len().min(NAMED));
+    if rest.is_empty() { named.join(", ") } else { format!("{} and {} more", named.join(", "), rest.len()) }
 }
 
 /// Never rounds something down to nothing.

@@ -4,6 +4,7 @@ use ferf_abi::{Branch, Description};
 use foldhash::HashMap;
 
 use super::{Detail, Key, NO_FRAME, Weight};
+use crate::annotation::Callees;
 use crate::intern::SliceInterner;
 use crate::{Dimension, FrameId, Options, Resolver, SampleContext, Tracepoints};
 
@@ -25,6 +26,7 @@ pub(super) struct Folder<'a> {
     homes: Vec<usize>,
     pub resolver: Resolver,
     pub sums: Sums,
+    pub callees: Callees,
     /// The last context and its number, which the next sample usually shares.
     context: (Vec<u64>, Option<u32>),
     stack: Vec<FrameId>,
@@ -54,6 +56,7 @@ impl<'a> Folder<'a> {
                 stacks,
                 ..Sums::default()
             },
+            callees: Callees::default(),
             context: (vec![0; 1 + detail.dimensions.len()], None),
             stack: Vec::new(),
             text: Vec::new(),
@@ -71,6 +74,9 @@ impl<'a> Folder<'a> {
             return;
         }
         let instruction = self.resolver.instruction(context);
+        if self.detail.callees {
+            self.callees.note(self.resolver.frame(instruction), context.task);
+        }
         let mut key = Key {
             context: self.context(context, &Branch::default()),
             instruction,

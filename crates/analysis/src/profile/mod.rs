@@ -11,6 +11,7 @@ use rayon::ThreadPool;
 
 use self::folder::Folder;
 use self::merge::Merged;
+use crate::annotation::Callees;
 use crate::frame_table::Frames;
 use crate::intern::Slices;
 use crate::sequencer::{Order, Sequencer};
@@ -54,6 +55,8 @@ pub struct Detail {
     pub stacks: bool,
     /// Whether to count each branch in a sample's branch stack, in place of the sample.
     pub branches: bool,
+    /// Whether to find what generated functions branch to, for annotation.
+    pub callees: bool,
 }
 
 /// What some samples have in common.
@@ -83,6 +86,7 @@ pub struct Profile {
     pub(crate) stacks: Slices<FrameId>,
     /// A key can stand more than once, since each worker has its own.
     pub(crate) entries: Vec<(Key, Weight)>,
+    pub(crate) callees: Callees,
     pub(crate) labels: Labels,
     pub(crate) traces: Vec<Arc<str>>,
     pub(crate) pool: ThreadPool,
@@ -108,11 +112,12 @@ impl Profile {
             },
         )?;
         let (mut summary, labels) = sequencer.finish();
-        let (mut sums, mut frames) = (Vec::new(), Vec::new());
+        let (mut sums, mut frames, mut callees) = (Vec::new(), Vec::new(), Callees::default());
         for (folder, counted) in workers {
             summary.absorb(&counted);
             frames.push(folder.resolver.finish(&mut summary));
             sums.push(folder.sums);
+            callees.absorb(folder.callees);
         }
         let (frames, numbers) = pool.install(|| Frames::merge(frames));
         let Merged { totals, contexts, stacks, entries, traces } =
@@ -127,6 +132,7 @@ impl Profile {
             contexts,
             stacks,
             entries,
+            callees,
             labels,
             traces,
             pool,

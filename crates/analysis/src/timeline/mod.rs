@@ -100,6 +100,10 @@ impl<'t> Task<'t> {
         self.timeline.cgroups.get(&id).map(Arc::as_ref)
     }
 
+    pub(crate) fn moment(&self) -> Stamp {
+        self.at
+    }
+
     #[inline]
     pub(crate) fn comm_id(&self) -> Option<u32> {
         self.comm.map(|comm| comm.id)

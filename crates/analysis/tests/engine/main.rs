@@ -183,7 +183,7 @@ proptest! {
             }
         }
 
-        let detail = Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false };
+        let detail = Detail { dimensions: vec![Dimension::Comm], stacks: true, ..Detail::default() };
         let profile = Profile::fold(&mut Stream::new(stream::attr(), &records, per_chunk), &options(threads), detail).unwrap();
         let names = Names::new(&profile, Naming::default(), &Filter::default());
         let graph = Some(GraphSpec { from_root, key: GraphKey::Function, threshold: Threshold::OfTotal(0.0) });

@@ -71,5 +71,13 @@ impl Lines {
 fn file_path<'a>(unit: &Unit<'a>, header: &LineProgramHeader<Reader<'a>>, number: u64) -> Option<Arc<str>> {
     let file = header.file(number)?;
     let folder = file.directory(header).and_then(|folder| unit.string(folder)).unwrap_or_default();
-    Some(path_of(folder).join(path_of(unit.string(file.path_name())?)).to_string_lossy().into())
+    // Folders are relative to the one that the compiler ran in.
+    let base = unit.header.comp_dir.map(|base| path_of(base.slice())).filter(|base| base.is_absolute());
+    Some(
+        base.unwrap_or(path_of(b""))
+            .join(path_of(folder))
+            .join(path_of(unit.string(file.path_name())?))
+            .to_string_lossy()
+            .into(),
+    )
 }

@@ -107,7 +107,7 @@ pub fn fold_stacks(
     let profile = Profile::fold(
         source,
         &options,
-        Detail { dimensions: vec![Dimension::Comm], stacks: true, branches: false },
+        Detail { dimensions: vec![Dimension::Comm], stacks: true, ..Detail::default() },
     )?;
     let names = Names::new(&profile, Naming { inlines, ..Naming::default() }, &options.filter);
     Ok((profile, names))

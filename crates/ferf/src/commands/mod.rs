@@ -1,5 +1,6 @@
 //! One module for each subcommand: its flags, and the wiring that runs it.
 
+mod annotate;
 mod archive;
 mod buildid_cache;
 mod buildid_list;
@@ -33,6 +34,8 @@ pub enum Command {
     Stat(Box<stat::Args>),
     /// Show where a recording's samples fell
     Report(Box<report::Args>),
+    /// Show the samples on each instruction of native, BPF or JIT code
+    Annotate(Box<annotate::Args>),
     /// Print a recording's samples in time order
     Script(Box<script::Args>),
     /// Write a recording's stacks as a flame graph or as folded lines
@@ -65,6 +68,7 @@ impl Command {
             Self::Record(args) => record::run(&args),
             Self::Stat(args) => stat::run(*args),
             Self::Report(args) => report::run(&args),
+            Self::Annotate(args) => annotate::run(&args),
             Self::Script(args) => script::run(&args),
             Self::Export(args) => export::run(&args),
             Self::List(args) => list::run(&args),

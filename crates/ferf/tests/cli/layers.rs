@@ -18,8 +18,8 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("counts", &["abi"]),
     ("capture", &["abi", "counts", "host", "events", "kernel-types"]),
     ("calibrate", &["abi", "host", "events"]),
-    ("analysis", &["abi", "kernel-types", "binaries", "unwind"]),
-    ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "perfdata", "analysis"]),
+    ("analysis", &["abi", "kernel-types", "binaries", "disasm", "unwind"]),
+    ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "disasm", "perfdata", "analysis"]),
 ];
 
 #[test]

@@ -49,7 +49,7 @@ pub fn write_json(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
 }
 
 /// Writes an object's members, and then the start of one more that is a list.
-fn open_list(out: &mut dyn Write, object: &Json, name: &str) -> io::Result<()> {
+pub(crate) fn open_list(out: &mut dyn Write, object: &Json, name: &str) -> io::Result<()> {
     let members = object.to_string();
     write!(out, "{},\"{name}\":[", &members[..members.len() - 1])
 }

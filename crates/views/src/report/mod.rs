@@ -5,17 +5,19 @@ mod graph;
 mod json;
 mod text;
 
-use ferf_abi::printable;
 use ferf_analysis::{
     Detail, Dimension, Filter, GraphKey, GraphSpec, Names, Naming, Profile, Row, SortKey, Table, TableSpec,
-    Threshold, Value, Weight,
+    Threshold, Value,
 };
 
 pub use self::columns::Column;
 use self::columns::Wording;
+pub(crate) use self::json::open_list;
 pub use self::json::write_json;
 pub use self::text::write_text;
 use crate::digits;
+pub use crate::sections::Grouping;
+use crate::sections::{Section, sections};
 
 /// The form of a call graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,18 +58,6 @@ pub struct GraphStyle {
     pub key: GraphKey,
     /// The number beside each branch.
     pub value: GraphValue,
-}
-
-/// How events are put side by side.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Grouping {
-    /// Each has its own table.
-    Apart,
-    /// Those that were recorded as a group share one.
-    #[default]
-    AsRecorded,
-    /// The same; but if there were no groups, all share one.
-    Always,
 }
 
 /// What a report shows.
@@ -119,6 +109,7 @@ impl ReportSpec {
             dimensions: self.columns.iter().filter_map(dimension).collect(),
             stacks: self.has_stacks(),
             branches: self.branches,
+            callees: false,
         }
     }
 
@@ -164,15 +155,6 @@ pub struct Report<'a> {
     pub spec: &'a ReportSpec,
 }
 
-/// The events of one table.
-struct Section {
-    title: String,
-    is_group: bool,
-    events: Vec<usize>,
-    /// What each event's percentages are of.
-    totals: Vec<Weight>,
-}
-
 impl Report<'_> {
     fn wording(&self) -> Wording<'_> {
         Wording { spec: self.spec, address_digits: if self.profile.description.is_32_bit() { 8 } else { 16 } }
@@ -185,40 +167,13 @@ impl Report<'_> {
         if joins_kinds { event.shared_name() } else { event.name.clone() }
     }
 
-    /// The events that have samples, alone or in their groups.
     fn sections(&self) -> Vec<Section> {
-        let events = &self.profile.description.events;
         let totals = if self.spec.is_relative {
             self.names.wanted_totals(self.profile)
         } else {
             self.profile.totals.clone()
         };
-        let is_one_group =
-            self.spec.grouping == Grouping::Always && events.iter().all(|event| event.group.is_none());
-        let (mut sections, mut first) = (Vec::new(), 0);
-        while let Some(leader) = events.get(first) {
-            let group = leader.group.as_ref().filter(|_| self.spec.grouping != Grouping::Apart);
-            let size = if is_one_group { events.len() } else { group.map_or(1, |group| group.members) }
-                .clamp(1, events.len() - first);
-            let members: Vec<usize> =
-                (first..first + size).filter(|&event| self.profile.totals[event].samples > 0).collect();
-            let names = members.iter().map(|&event| self.event_name(event)).collect::<Vec<_>>().join(", ");
-            let title = match group.filter(|_| size > 1) {
-                Some(group) => format!("{} {{ {names} }}", group.name.as_deref().unwrap_or("anon group")),
-                None => names,
-            };
-            if !members.is_empty() {
-                let totals = members.iter().map(|&event| totals[event]).collect();
-                sections.push(Section {
-                    title: printable(title.as_bytes()).into(),
-                    is_group: size > 1,
-                    events: members,
-                    totals,
-                });
-            }
-            first += size;
-        }
-        sections
+        sections(self.profile, &totals, self.spec.grouping, |event| self.event_name(event))
     }
 
     fn shown_rows<'t>(&self, section: &Section, table: &'t Table<'_>) -> impl Iterator<Item = Row<'t>> {

@@ -6,7 +6,7 @@ use ferf_abi::{Attr, Event, EventType, SampleType};
 bitflags! {
     /// The fields of a line, under perf's names for them.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-    pub(super) struct Fields: u32 {
+    pub(super) struct Fields: u64 {
         const COMM = 1;
         const TID = 1 << 1;
         const PID = 1 << 2;
@@ -36,6 +36,10 @@ bitflags! {
         const INS_LAT = 1 << 26;
         const RETIRE_LAT = 1 << 27;
         const CGROUP = 1 << 28;
+        const INSN = 1 << 29;
+        const INSNLEN = 1 << 30;
+        const DISASM = 1 << 31;
+        const SRCCODE = 1 << 32;
     }
 }
 
@@ -44,8 +48,12 @@ const TASK: Fields =
 const CODE: Fields = Fields::IP.union(Fields::SYM).union(Fields::SYMOFF).union(Fields::DSO);
 
 /// Each field that an event may lack, what it needs, and what perf calls that.
-const NEEDS: [(Fields, SampleType, &str); 16] = [
+const NEEDS: [(Fields, SampleType, &str); 20] = [
     (Fields::IP, SampleType::IP, "IP"),
+    (Fields::INSN, SampleType::IP, "IP"),
+    (Fields::INSNLEN, SampleType::IP, "IP"),
+    (Fields::DISASM, SampleType::IP, "IP"),
+    (Fields::SRCCODE, SampleType::IP, "IP"),
     (Fields::ADDR, SampleType::ADDR, "ADDR"),
     (Fields::DATA_SRC, SampleType::DATA_SRC, "DATA_SRC"),
     (Fields::WEIGHT, SampleType::WEIGHT.union(SampleType::WEIGHT_STRUCT), "WEIGHT"),

@@ -7,6 +7,7 @@ use ferf_abi::{
 };
 use ferf_analysis::{FrameId, Resolver, SampleContext, StackEntry, Task, Visit};
 
+use super::code::CodeTexts;
 use super::fields::Fields;
 use super::frames::{Form, FrameTexts};
 use super::{Script, widening};
@@ -26,6 +27,7 @@ struct Origin<'a> {
 pub(super) struct Printer<'a> {
     script: &'a Script<'a>,
     texts: FrameTexts<'a>,
+    code: CodeTexts,
     stack: Vec<StackEntry>,
     /// Whether the filter wants each frame's code, once that has been asked.
     wanted: Vec<Option<bool>>,
@@ -38,6 +40,7 @@ impl<'a> Printer<'a> {
         Self {
             script,
             texts: FrameTexts::new(script.spec),
+            code: CodeTexts::default(),
             stack: Vec::new(),
             wanted: Vec::new(),
             generation: 0,
@@ -49,6 +52,7 @@ impl<'a> Printer<'a> {
         if self.generation != resolver.generation() {
             self.generation = resolver.generation();
             self.texts.clear();
+            self.code.clear();
             self.wanted.clear();
         }
         match &visit.sample {
@@ -104,6 +108,10 @@ impl<'a> Printer<'a> {
             self.machine_state(out, fields, context, resolver);
         }
         out.push(b'\n');
+        if fields.contains(Fields::SRCCODE) {
+            let id = resolver.instruction(context);
+            self.code.source(out, sample.tid, id, resolver.frame(id), &script.sources);
+        }
     }
 
     fn wants_code(&mut self, id: FrameId, resolver: &Resolver) -> bool {
@@ -236,6 +244,10 @@ impl<'a> Printer<'a> {
                 self.branch(out, fields, &branch, context.task, resolver);
             }
         }
+        if fields.intersects(INSTRUCTION) {
+            let id = resolver.instruction(context);
+            self.code.instruction(out, fields & INSTRUCTION, id, resolver.frame(id));
+        }
         if fields.contains(Fields::PHYS_ADDR) {
             out.extend_from_slice(&hex16(sample.phys_addr));
         }
@@ -316,7 +328,9 @@ const BEFORE_CODE: Fields = Fields::TRACE
     .union(Fields::RETIRE_LAT)
     .union(Fields::CGROUP);
 
+const INSTRUCTION: Fields = Fields::INSN.union(Fields::INSNLEN).union(Fields::DISASM);
 const AFTER_CODE: Fields = Fields::IREGS
+    .union(INSTRUCTION)
     .union(Fields::UREGS)
     .union(Fields::BRSTACK)
     .union(Fields::BRSTACKSYM)

@@ -1,5 +1,6 @@
 //! `script`: every sample in time order, as perf prints it.
 
+mod code;
 mod fields;
 mod frames;
 mod line;
@@ -10,6 +11,7 @@ use std::io::Write;
 use ferf_abi::{Description, Event, RecordType, SampleType, Source, printable};
 use ferf_analysis::ordered::{self, Samples};
 use ferf_analysis::{Filter, Options, Resolver, Summary, Tracepoints, Visit};
+use ferf_binaries::SourceFiles;
 
 pub use self::fields::{FieldError, FieldRequest};
 use self::fields::{Fields, fields_of};
@@ -59,6 +61,7 @@ struct Script<'a> {
     layouts: Vec<Layout>,
     tracepoints: Tracepoints,
     register_labels: Vec<String>,
+    sources: SourceFiles,
 }
 
 /// Prints a recording.
@@ -76,6 +79,7 @@ pub fn write(
         layouts: layouts(&description.events, spec)?,
         tracepoints: Tracepoints::new(description),
         register_labels: line::register_labels(description.elf_machine),
+        sources: SourceFiles::new(None, 0, options.search.symfs.clone()),
     };
     let new_printer = || {
         let mut printer = Printer::new(&script);
@@ -83,12 +87,13 @@ pub fn write(
             printer.print(visit, resolver, out)
         }
     };
-    let mut column = script
-        .layouts
-        .iter()
-        .any(|layout| layout.fields.contains(Fields::DATA_SRC))
-        .then(widening::Column::default);
-    let sink = |text: &[u8]| out.write_all(column.as_mut().map_or(text, |column| column.pad(text)));
+    let shows = |field| script.layouts.iter().any(|layout| layout.fields.contains(field));
+    let mut column = shows(Fields::DATA_SRC).then(widening::Column::default);
+    let mut repeats = shows(Fields::SRCCODE).then(code::Repeats::default);
+    let sink = |text: &[u8]| {
+        let text = column.as_mut().map_or(text, |column| column.pad(text));
+        out.write_all(repeats.as_mut().map_or(text, |repeats| repeats.remove(text)))
+    };
     Ok(ordered::run(source, options, Samples::Amended, new_printer, sink)?)
 }
 

@@ -12,6 +12,7 @@ use ferf_views::report::{self, Column, Grouping, Report, ReportSpec};
 use ferf_views::{notes, raw};
 
 use self::call_graph::CallGraphRequest;
+pub use self::call_graph::percentage;
 use super::container::ContainerArgs;
 use crate::input::InputArgs;
 use crate::output;
@@ -73,7 +74,7 @@ pub struct Args {
     #[arg(long)]
     no_branch_stack: bool,
     /// Leave out rows and branches under this percentage
-    #[arg(long, value_parser = call_graph::percentage, value_name = "PERCENT")]
+    #[arg(long, value_parser = percentage, value_name = "PERCENT")]
     percent_limit: Option<f64>,
     /// Whether percentages are of all samples, or of those that pass the filters
     #[arg(long, value_parser = ["absolute", "relative"])]
@@ -198,11 +199,7 @@ impl Args {
             children,
             graph: request.style(children || self.inverted).filter(|_| has_stacks && !self.no_call_graph),
             inlines: self.naming.inlines(),
-            grouping: match (self.json || self.no_group, self.group) {
-                (true, _) => Grouping::Apart,
-                (false, true) => Grouping::Always,
-                (false, false) => Grouping::AsRecorded,
-            },
+            grouping: Grouping::chosen(self.group, self.json || self.no_group),
             is_hierarchy: self.hierarchy,
             is_relative: self.percentage.as_deref() == Some("relative"),
             percent_limit: self.percent_limit.unwrap_or(0.0),
