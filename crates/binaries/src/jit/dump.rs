@@ -1,0 +1,282 @@
+//! Reads jitdump files, in which a runtime describes each function that it compiles or moves.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use foldhash::HashMap;
+use gimli::{EndianSlice, Reader, RunTimeEndian};
+
+use crate::demangle::display_name;
+use crate::{GeneratedBody, GeneratedFunction, GeneratedLine, GeneratedUnwind, Machine, Missing};
+
+const MAGIC: u32 = 0x4a69_5444;
+const HEADER_SIZE: usize = 40;
+const PREFIX_SIZE: usize = 16;
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const DEBUG: u32 = 2;
+const UNWIND: u32 = 4;
+/// What V8 puts in the header's padding.
+const V8_MARK: u32 = 0xdead_beef;
+/// V8 and LLVM add this to each line's address, since perf once put the code so far into its ELF files.
+const LINE_SHIFT: u64 = 0x40;
+/// Bits for what a dump has shown of its lines' addresses.
+const SEEMS_SHIFTED: u8 = 1;
+const IS_EXACT: u8 = 2;
+
+type Cursor<'a> = EndianSlice<'a, RunTimeEndian>;
+
+/// What a dump says of itself.
+#[derive(Clone, Copy, Debug)]
+pub struct JitHeader {
+    /// What its code was compiled for.
+    pub machine: Machine,
+    /// The process, by its own count.
+    pub pid: u32,
+    /// Whether times are ticks of the processor's counter, and not nanoseconds of `CLOCK_MONOTONIC`.
+    pub has_ticks: bool,
+}
+
+/// A function that comes to an address.
+#[derive(Clone)]
+pub struct JitEvent {
+    /// When, by the dump's clock.
+    pub time: u64,
+    /// The process, by its own count.
+    pub pid: u32,
+    /// The thread, likewise.
+    pub tid: u32,
+    /// The number that the runtime gives the function.
+    pub index: u64,
+    /// Where its first byte is from now on.
+    pub address: u64,
+    /// Where it was, if it has moved.
+    pub moved_from: Option<u64>,
+    /// The function, with the lines and unwind tables that came before its load.
+    pub function: Arc<GeneratedFunction>,
+}
+
+/// Part of a record, which is parsed only if its function is sampled.
+#[derive(Clone)]
+struct Piece(Arc<Vec<u8>>, Range<usize>);
+
+impl Piece {
+    fn cursor(&self, order: RunTimeEndian) -> Cursor<'_> {
+        Cursor::new(&self.0[self.1.clone()], order)
+    }
+}
+
+/// Reads a dump, whole or piece by piece as it is written.
+#[derive(Default)]
+pub struct JitDump {
+    header: Option<JitHeader>,
+    demangles: bool,
+    /// The start of a record that is not yet whole, and how long that must grow.
+    rest: Vec<u8>,
+    wanted: usize,
+    is_damaged: bool,
+    /// Debug records that wait for their loads, by address.
+    lines: HashMap<u64, Piece>,
+    unwind: Option<Piece>,
+    by_index: HashMap<u64, Arc<GeneratedFunction>>,
+    line_evidence: Arc<AtomicU8>,
+}
+
+impl JitDump {
+    /// A reader that has read nothing.
+    pub fn new(demangles: bool) -> Self {
+        Self { demangles, ..Self::default() }
+    }
+
+    /// The header, once it has been read.
+    pub fn header(&self) -> Option<JitHeader> {
+        self.header
+    }
+
+    /// Whether a header or record was met that cannot be right. Nothing after it is read.
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged
+    }
+
+    /// Whether the bytes so far end within a record.
+    pub fn is_cut(&self) -> bool {
+        !self.rest.is_empty()
+    }
+
+    /// Takes the dump's next bytes, and returns the loads and moves that they complete, in the dump's order.
+    pub fn read(&mut self, bytes: Vec<u8>) -> Vec<JitEvent> {
+        let mut events = Vec::new();
+        if self.is_damaged {
+            return events;
+        }
+        if self.rest.is_empty() {
+            self.rest = bytes
+        } else {
+            self.rest.extend(bytes)
+        }
+        if self.rest.len() < self.wanted {
+            return events;
+        }
+        let (bytes, mut start) = (Arc::new(std::mem::take(&mut self.rest)), 0);
+        while let Some(size) = self.next_size(&bytes[start..]) {
+            if size > bytes.len() - start {
+                (self.rest, self.wanted) = (bytes[start..].to_vec(), size);
+                return events;
+            }
+            if self.take(Piece(bytes.clone(), start..start + size), &mut events).is_err() {
+                break;
+            }
+            start += size;
+        }
+        self.is_damaged = true;
+        events
+    }
+
+    /// How many bytes are needed to go on; `None` if the next ones are no header or record.
+    fn next_size(&self, bytes: &[u8]) -> Option<usize> {
+        let (least, size_at) = if self.header.is_some() { (PREFIX_SIZE, 4) } else { (HEADER_SIZE, 8) };
+        if bytes.len() < least {
+            return Some(least);
+        }
+        let size = Cursor::new(&bytes[size_at..], self.order(bytes)?).read_u32().ok()? as usize;
+        (size >= least).then_some(size)
+    }
+
+    fn order(&self, bytes: &[u8]) -> Option<RunTimeEndian> {
+        match self.header {
+            Some(header) if header.machine.is_big_endian => Some(RunTimeEndian::Big),
+            Some(_) => Some(RunTimeEndian::Little),
+            None if bytes.starts_with(&MAGIC.to_be_bytes()) => Some(RunTimeEndian::Big),
+            None => bytes.starts_with(&MAGIC.to_le_bytes()).then_some(RunTimeEndian::Little),
+        }
+    }
+
+    fn take(&mut self, record: Piece, events: &mut Vec<JitEvent>) -> gimli::Result<()> {
+        let order = self.order(&record.0[record.1.clone()]).unwrap_or_default();
+        let r = &mut record.cursor(order);
+        let Some(header) = self.header else { return self.take_header(r) };
+        let (kind, _, time) = (r.read_u32()?, r.read_u32()?, r.read_u64()?);
+        let rest = |r: &Cursor<'_>| Piece(record.0.clone(), record.1.end - r.len()..record.1.end);
+        match kind {
+            LOAD => {
+                let (pid, tid, _) = (r.read_u32()?, r.read_u32()?, r.read_u64()?);
+                let (address, size, index) = (r.read_u64()?, r.read_u64()?, r.read_u64()?);
+                let name = display_name(r.read_null_terminated_slice()?.slice(), self.demangles).into();
+                let parts = Parts {
+                    order,
+                    addresses: address..address.saturating_add(size),
+                    code: rest(r),
+                    lines: self.lines.remove(&address),
+                    unwind: self.unwind.take(),
+                    line_evidence: self.line_evidence.clone(),
+                };
+                parts.weigh_lines();
+                let function =
+                    Arc::new(GeneratedFunction::new(name, address, size, header.machine, move || {
+                        parts.body()
+                    }));
+                self.by_index.insert(index, function.clone());
+                events.push(JitEvent { time, pid, tid, index, address, moved_from: None, function });
+            }
+            MOVE => {
+                let (pid, tid, _, old) = (r.read_u32()?, r.read_u32()?, r.read_u64()?, r.read_u64()?);
+                let (address, _, index) = (r.read_u64()?, r.read_u64()?, r.read_u64()?);
+                let moved =
+                    |function| JitEvent { time, pid, tid, index, address, moved_from: Some(old), function };
+                events.extend(self.by_index.get(&index).cloned().map(moved));
+            }
+            DEBUG => {
+                let (address, _) = (r.read_u64()?, r.read_u64()?);
+                self.lines.insert(address, rest(r));
+            }
+            UNWIND => self.unwind = Some(rest(r)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn take_header(&mut self, r: &mut Cursor<'_>) -> gimli::Result<()> {
+        r.skip(12)?;
+        let (number, padding, pid) = (r.read_u32()?, r.read_u32()?, r.read_u32()?);
+        let (_, flags) = (r.read_u64()?, r.read_u64()?);
+        let machine = machine(number as u16, r.endian() == RunTimeEndian::Big);
+        self.header = Some(JitHeader { machine, pid, has_ticks: flags & 1 != 0 });
+        self.line_evidence.store(if padding == V8_MARK { SEEMS_SHIFTED } else { 0 }, Relaxed);
+        Ok(())
+    }
+}
+
+/// A dump does not give the size of an address.
+fn machine(elf_machine: u16, is_big_endian: bool) -> Machine {
+    use object::elf::{EM_386, EM_ARM, EM_PPC};
+    Machine { elf_machine, is_64: ![EM_386.0, EM_ARM.0, EM_PPC.0].contains(&elf_machine), is_big_endian }
+}
+
+/// The records of one function.
+struct Parts {
+    order: RunTimeEndian,
+    addresses: Range<u64>,
+    /// What follows the name.
+    code: Piece,
+    lines: Option<Piece>,
+    unwind: Option<Piece>,
+    line_evidence: Arc<AtomicU8>,
+}
+
+impl Parts {
+    /// Each line's recorded distance from the function's start, its number and its file.
+    fn entries(&self) -> impl Iterator<Item = (u64, u32, &[u8])> {
+        let mut cursor = self.lines.as_ref().map(|lines| lines.cursor(self.order));
+        std::iter::from_fn(move || {
+            let r = cursor.as_mut()?;
+            let (address, line, _) = (r.read_u64().ok()?, r.read_i32().ok()?, r.read_u32().ok()?);
+            let file = r.read_null_terminated_slice().ok()?.slice();
+            Some((address.wrapping_sub(self.addresses.start), line.max(0) as u32, file))
+        })
+    }
+
+    /// A shifted function has a line at [`LINE_SHIFT`] if it has one for its first byte, and none before that.
+    fn weigh_lines(&self) {
+        let evidence = match self.entries().next() {
+            Some((0..LINE_SHIFT, ..)) => IS_EXACT,
+            Some((LINE_SHIFT, ..)) => SEEMS_SHIFTED,
+            _ => 0,
+        };
+        self.line_evidence.fetch_or(evidence, Relaxed);
+    }
+
+    fn body(&self) -> Result<GeneratedBody, Missing> {
+        let shift = if self.line_evidence.load(Relaxed) == SEEMS_SHIFTED { LINE_SHIFT } else { 0 };
+        let mut file: Arc<str> = Arc::default();
+        let line = |(offset, line, name): (u64, u32, &[u8])| {
+            // One byte of 0xff stands for the file before.
+            if name != [0xff] && name != file.as_bytes() {
+                file = String::from_utf8_lossy(name).into();
+            }
+            GeneratedLine { offset: offset.wrapping_sub(shift), file: file.clone(), line, text: None }
+        };
+        Ok(GeneratedBody {
+            code: self.code(),
+            lines: self.entries().map(line).collect(),
+            unwind: self.tables(),
+        })
+    }
+
+    /// Writers pad on either side of the code, or leave the code out.
+    fn code(&self) -> Vec<u8> {
+        let (bytes, size) = (self.code.cursor(self.order).slice(), self.addresses.end - self.addresses.start);
+        let Some(padding) = (bytes.len() as u64).checked_sub(size) else { return Vec::new() };
+        let is_padded_first = bytes[..padding as usize].iter().all(|&byte| byte == 0);
+        bytes[if is_padded_first { padding as usize } else { 0 }..][..size as usize].to_vec()
+    }
+
+    fn tables(&self) -> Option<GeneratedUnwind> {
+        let r = &mut self.unwind.as_ref()?.cursor(self.order);
+        let (size, header_size, _) = (r.read_u64().ok()?, r.read_u64().ok()?, r.read_u64().ok()?);
+        let data = r.slice().get(..usize::try_from(size).ok()?)?;
+        let (eh_frame, header) = data.split_at(size.checked_sub(header_size)? as usize);
+        (!eh_frame.is_empty())
+            .then(|| GeneratedUnwind { eh_frame: eh_frame.into(), eh_frame_hdr: header.into() })
+    }
+}
