@@ -1,6 +1,6 @@
 //! The records that a tool writes around a hardware trace: its pieces, how to decode it, and its clock.
 
-use crate::{ByteOrder, Malformed, Record, RecordType};
+use crate::{ByteOrder, Chunk, Malformed, Record, RecordType};
 
 /// In the flags of an AUX record: the ring was full, and trace is missing after this piece.
 pub const TRUNCATED: u64 = 1;
@@ -30,6 +30,14 @@ impl AuxTrace {
         let r = &mut record.body();
         let (size, offset, reference) = (r.u64()?, r.u64()?, r.u64()?);
         Ok(Self { size, offset, reference, index: r.u32()?, tid: r.i32()?, cpu: r.i32()? })
+    }
+
+    /// The record with its piece of trace, which is padded and sets its size.
+    pub fn with(self, mut trace: Vec<u8>, order: ByteOrder) -> Chunk {
+        trace.resize(trace.len().next_multiple_of(8), 0);
+        let mut record = Vec::new();
+        Self { size: trace.len() as u64, ..self }.write(order, &mut record);
+        Chunk { trace, ..Chunk::from(record) }
     }
 
     /// Appends the record, without its trace.

@@ -227,6 +227,17 @@ impl Binary {
         }
     }
 
+    /// The symbols of a program or library that have this name, in order.
+    pub fn symbols_named(&self, name: &str) -> Result<Vec<Symbol>, Missing> {
+        let image = self.image()?;
+        let in_file = |symbol: Symbol| {
+            let mut loads = image.elf.loads();
+            let load = loads.find(|load| symbol.start.wrapping_sub(load.address) < load.file_size)?;
+            Some(symbol.moved_back(load.address.wrapping_sub(load.offset)))
+        };
+        Ok(self.table(image).named(name).into_iter().filter_map(in_file).collect())
+    }
+
     /// What the recording says about it.
     pub fn origin(&self) -> &Origin {
         &self.origin

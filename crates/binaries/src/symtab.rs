@@ -131,6 +131,27 @@ impl SymbolTable {
         all.find(|symbol| symbols.name(symbol) == name.as_bytes()).map(|symbol| symbol.value)
     }
 
+    /// The symbols with this name, as it is stored or as it is shown, in order. Aliases count, and versions do not.
+    pub(crate) fn named(&self, name: &str) -> Vec<Symbol> {
+        // A mangled name holds the last identifier of the shown one, so few need demangling.
+        let last = name.rsplit(|it: char| !it.is_alphanumeric() && it != '_').next().unwrap_or(name);
+        let finder = memchr::memmem::Finder::new(last);
+        let is_meant = |&index: &usize| {
+            let stored = self.raw(index).and_then(|(_, stored)| stored.split(|&byte| byte == b'@').next());
+            stored.is_some_and(|it| {
+                it == name.as_bytes() || finder.find(it).is_some() && self.name(index) == name
+            })
+        };
+        let symbol = |index: usize| {
+            let start = self.entries[index].start;
+            let next = self.entries.partition_point(|entry| entry.start <= start);
+            Symbol { index: index as u32, start, end: self.end(index, next) }
+        };
+        let mut found: Vec<_> = (0..self.entries.len()).filter(is_meant).map(symbol).collect();
+        found.dedup_by_key(|symbol| symbol.start);
+        found
+    }
+
     /// The innermost symbol that covers `address`.
     pub(crate) fn find(&self, address: u64) -> Option<Symbol> {
         let block = BLOCK * self.block_starts.partition_point(|&start| start <= address).checked_sub(1)?;

@@ -88,6 +88,7 @@ impl Drain {
         }
         let disabled = self.opened.control(Control::Disable);
         self.watch.iter_mut().for_each(Watch::stop);
+        self.opened.traces.finish(|piece| self.queue.send_whole(piece));
         self.pass(false, 0);
         self.queue.send(&mut self.batch);
         self.queue.send_totals(&self.opened.lost());
@@ -123,6 +124,10 @@ impl Drain {
             }
         }
         self.queue.lookout.iter_mut().for_each(Lookout::end_pass);
+        // A trace that would overfill the queue stays in its ring, and the kernel tells of any gap.
+        if round_misc == CUT || !self.queue.is_full() {
+            has_records |= self.opened.traces.pass(round_misc == CUT, |piece| self.queue.send_whole(piece));
+        }
         let mut round = self.watch.as_mut().map(Watch::finish_pass).unwrap_or_default();
         self.bpf.iter().for_each(|bpf| bpf.take(&mut round));
         has_records |= !round.is_empty();
@@ -142,6 +147,10 @@ impl Drain {
 }
 
 impl Queue {
+    fn is_full(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > self.limit
+    }
+
     fn send(&mut self, batch: &mut Batch) {
         if batch.len == 0 {
             return;
@@ -149,7 +158,7 @@ impl Queue {
         let empty = Batch { buffer: self.spare_buffers.try_recv().unwrap_or_default(), ..Batch::default() };
         let Batch { buffer, len, .. } = std::mem::replace(batch, empty);
         let mut chunk = Chunk { buffer, filled: 0..len, ..Chunk::default() };
-        if self.waiting.load(Ordering::Relaxed) > self.limit {
+        if self.is_full() {
             let buffer = self.without_samples(&chunk);
             chunk = Chunk::from(buffer);
         }
@@ -157,7 +166,7 @@ impl Queue {
     }
 
     fn send_whole(&self, chunk: Chunk) {
-        self.waiting.fetch_add(chunk.filled.len(), Ordering::Relaxed);
+        self.waiting.fetch_add(chunk.filled.len() + chunk.trace.len(), Ordering::Relaxed);
         // A session raises the stop flag before it lets go of the other end.
         let _ = self.chunks.send(chunk);
     }

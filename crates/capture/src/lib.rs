@@ -22,6 +22,7 @@ mod running;
 mod session;
 mod survivors;
 mod target;
+mod traces;
 pub mod waiting;
 
 use std::ffi::OsStr;
@@ -33,9 +34,11 @@ pub use build_ids::{BuildIds, Mapped, MappingWatcher};
 pub use counting::{Counted, Counting, CountingOptions, count_command};
 pub use lookout::StackPointer;
 pub use remote::{CUT, Cuts, Remote};
+pub use running::{name_of, parse_mapping};
 pub use session::{Options, Session, Totals};
 pub use survivors::Survivors;
 pub use target::Target;
+pub use traces::{Snapshots, Tracing};
 
 /// Why a session cannot start, and what would help.
 #[derive(Debug, thiserror::Error)]

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use ferf_host::{Control, Errno, Handle};
 
+use crate::traces::Intent;
+
 /// The `misc` word of the FINISHED_ROUND record that answers a request for a cut. Everything that happened
 /// before the request precedes it, and another round always follows.
 pub const CUT: u16 = 1;
@@ -16,6 +18,8 @@ pub(crate) type Instance = Arc<[Handle]>;
 /// Starts and stops a session's events, but never the side-band. It does nothing once the session has ended.
 pub struct Remote {
     pub(crate) groups: Vec<RemoteGroup>,
+    /// Follows the first event, which is the tracer if there is one.
+    pub(crate) intent: Intent,
 }
 
 /// A group's event names, and its instances.
@@ -25,7 +29,10 @@ impl Remote {
     /// Applies [`Control::Enable`] or [`Control::Disable`] to the events of this name, or to all.
     /// False if there are none.
     pub fn control(&self, name: Option<&str>, request: Control) -> Result<bool, Errno> {
-        let mut has_match = false;
+        let (mut has_match, mut is_on) = (false, self.intent.lock());
+        if self.groups.first().is_some_and(|(names, _)| is_meant(&names[0], name)) {
+            *is_on = matches!(request, Control::Enable);
+        }
         for (names, instances) in &self.groups {
             // Members go first, so that they start together with their leader.
             for (member, _) in names.iter().enumerate().rev().filter(|(_, own)| is_meant(own, name)) {

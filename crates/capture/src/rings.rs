@@ -53,7 +53,8 @@ struct Lane {
 
 /// The rings of a session.
 pub(crate) struct Rings {
-    pages: usize,
+    /// The size of each.
+    pub pages: usize,
     lanes: BTreeMap<Place, Lane>,
 }
 

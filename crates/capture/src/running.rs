@@ -109,7 +109,7 @@ impl Snapshot<'_> {
 }
 
 /// A thread's process, and its name.
-pub(crate) fn name_of(host: &dyn Host, tid: i32) -> Option<(i32, Vec<u8>)> {
+pub fn name_of(host: &dyn Host, tid: i32) -> Option<(i32, Vec<u8>)> {
     let mut name = host.read(&format!("/proc/{tid}/task/{tid}/comm")).ok()?;
     name.pop_if(|last| *last == b'\n');
     let status = host.text(&format!("/proc/{tid}/task/{tid}/status"))?;
@@ -153,8 +153,8 @@ fn modules(host: &dyn Host) -> BTreeMap<u64, (String, u64)> {
     host.text("/proc/modules").unwrap_or_default().lines().filter_map(module).collect()
 }
 
-/// Reads `start-end rwxp offset major:minor inode path`.
-pub(crate) fn parse_mapping(pid: i32, line: &[u8]) -> Option<Mmap<'_>> {
+/// Reads a line of `maps`: `start-end rwxp offset major:minor inode path`.
+pub fn parse_mapping(pid: i32, line: &[u8]) -> Option<Mmap<'_>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let (range, access, offset, device, inode) = (text()?, text()?, text()?, text()?, text()?);

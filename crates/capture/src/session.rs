@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use ferf_abi::auxtrace::{PARTIAL, TRUNCATED};
 use ferf_abi::live::LiveStacks;
 use ferf_abi::{AttrFlags, ByteOrder, Chunk, Damage, Description, EventSet, RecordType, Sideband, Source};
 use ferf_events::Plan;
@@ -20,7 +21,7 @@ use crate::lookout::{Lookout, StackPointer};
 use crate::opened::Opened;
 use crate::running::Snapshot;
 use crate::waiting::{Waiting, Watch};
-use crate::{BuildIds, Cuts, Error, Remote, Target, rings};
+use crate::{BuildIds, Cuts, Error, Remote, Target, Tracing, rings};
 
 const SMALLEST_QUEUE: u64 = 64 << 20;
 /// More would keep the memory of a stall long after it.
@@ -48,6 +49,8 @@ pub struct Options {
     pub elf_machine: Option<u16>,
     /// Whether to follow waiting threads. It needs [`crate::waiting::add_switch_event`].
     pub waiting: Option<Waiting>,
+    /// How to keep the trace, if the plan has a tracer.
+    pub tracing: Tracing,
     /// Whether to describe the machine's BPF programs, if the kernel is sampled and lets this user read them.
     pub follows_bpf: bool,
 }
@@ -62,6 +65,10 @@ pub struct Totals {
     /// Losses that were reported as they happened: those of full rings, and of the queue.
     pub lost_in_passing: u64,
     lost_in_all: u64,
+    /// Bytes of hardware trace.
+    pub trace_bytes: u64,
+    /// The places at which some of it is missing.
+    pub trace_gaps: u64,
 }
 
 impl Totals {
@@ -111,7 +118,8 @@ impl Session {
         let bpf =
             bpf.map_err(|error| Error(format!("cannot follow BPF programs: {error}; try --no-bpf-event")))?;
         let events = EventSet::new(events);
-        let mut first = snapshot(&*host, &events, target, options, &mut notices);
+        let mut first = opened.traces.describe(&*host, &opened.plan, target, &mut notices);
+        first.extend(snapshot(&*host, &events, target, options, &mut notices));
         first.append(&mut programs);
         first.append(&mut opened.early);
         let mut said = foldhash::HashSet::default();
@@ -199,6 +207,7 @@ impl Session {
     pub fn start(&mut self) -> io::Result<()> {
         let Some((mut drain, starts_at_exec)) = self.idle.take() else { return Ok(()) };
         let enable_at = Instant::now().checked_add(self.delay).filter(|_| !self.delay.is_zero());
+        *drain.opened.traces.intent.lock() = self.delay.is_zero();
         if self.delay.is_zero() && !starts_at_exec {
             drain.opened.control(Control::Enable)?;
         }
@@ -217,6 +226,7 @@ impl Session {
     fn inspect(&mut self, chunk: &mut Chunk) {
         let (events, totals) = (&self.description.events, &mut self.totals);
         let mut stamped = Vec::new();
+        totals.trace_bytes += chunk.trace.len() as u64;
         for (offset, record) in chunk.records(ByteOrder::NATIVE) {
             match record.kind {
                 RecordType::SAMPLE => {
@@ -237,6 +247,9 @@ impl Session {
                 _ => match Sideband::parse(&record) {
                     Ok(Some(Sideband::Lost { lost, .. })) => totals.lost_in_passing += lost,
                     Ok(Some(Sideband::LostSamples { lost })) => totals.lost_in_all += lost,
+                    Ok(Some(Sideband::Aux { flags, .. })) if flags & (TRUNCATED | PARTIAL) != 0 => {
+                        totals.trace_gaps += 1
+                    }
                     _ => {}
                 },
             }
@@ -261,7 +274,7 @@ impl Source for Session {
         let next = if let Some(buffer) = self.first.take() {
             Chunk::from(buffer)
         } else if let Ok(next) = self.chunks.recv() {
-            self.waiting.fetch_sub(next.filled.len(), Ordering::Relaxed);
+            self.waiting.fetch_sub(next.filled.len() + next.trace.len(), Ordering::Relaxed);
             next
         } else {
             let ending = self.thread.take().map_or(Ok(Ok(())), JoinHandle::join);

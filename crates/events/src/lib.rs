@@ -10,6 +10,7 @@ mod listing;
 mod plan;
 mod pmu;
 mod privilege;
+pub mod pt;
 mod refusal;
 mod sampling;
 mod spec;

@@ -6,7 +6,7 @@ use ferf_tables::{Event, HINT, Tables, built_in, near_matches, scale_and_unit};
 
 use crate::pmu::config_word;
 use crate::spec::{EventSpec, Term, parse_terms};
-use crate::{Error, GroupSpec, Pmu, Rate, names};
+use crate::{Error, GroupSpec, Pmu, Rate, names, pt};
 
 /// Groups of events, each within one PMU.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,8 @@ pub struct PlannedEvent {
     pub scale: Option<f64>,
     /// The unit of the scaled count; empty if it has none.
     pub unit: String,
+    /// The filter that the kernel will be given.
+    pub filter: Option<String>,
     pub(crate) modifiers: String,
     pub(crate) has_own_name: bool,
     /// The same event by its PMU's own type and code, for kernels without extended types.
@@ -80,7 +82,8 @@ impl Plan {
             let parts = split_by_pmu(events).map(order_for_counters);
             groups.extend(parts.map(|events| PlannedGroup { name: spec.name.clone(), events }));
         }
-        Ok(Self { groups })
+        let mut plan = Self { groups };
+        plan.arrange_for_trace(host).map(|()| plan)
     }
 
     /// Every event, leaders before their members.
@@ -209,6 +212,9 @@ impl Resolver<'_> {
     }
 
     fn unknown(&self, name: &str, may_be_pmu: bool) -> String {
+        if name == pt::PMU {
+            return pt::Capabilities::of(self.host).err().unwrap_or(format!("write {name}//"));
+        }
         if let Some(family) = self.tables.family_of(name) {
             let family = if family.is_empty() { "core" } else { &family };
             return format!("it needs a {family} PMU, and the kernel offers none here");
@@ -240,6 +246,8 @@ impl Resolver<'_> {
         let mut event = PlannedEvent { name, modifiers: spec.modifiers.clone(), ..Default::default() };
         event.attr.kind = pmu.map_or(EventType::RAW, |pmu| pmu.kind);
         event.pmu = pmu.filter(|pmu| pmu.kind != EventType::SOFTWARE).cloned();
+        let tracer = event.is_tracer().then(|| pt::Capabilities::of(self.host)).transpose()?;
+        event.attr.config = tracer.as_ref().map_or(0, pt::Capabilities::default_config);
         let mut fields = Vec::new();
         if let Some(name) = event_name
             && !self.apply_built_in(&mut event, pmu, name)
@@ -263,6 +271,7 @@ impl Resolver<'_> {
                 self.apply_term(&mut event, pmu, term)?;
             }
         }
+        tracer.map_or(Ok(()), |capabilities| capabilities.check(event.attr.config))?;
         event.apply_modifiers();
         Ok(event)
     }
@@ -299,6 +308,10 @@ impl Resolver<'_> {
                 event.name =
                     term.value.clone().filter(|name| !name.is_empty()).ok_or("'name' needs a value")?;
                 event.has_own_name = true;
+            }
+            ("aux-action", _) => event.attr.aux_action = pt::aux_action(term.value.as_deref())?,
+            ("period" | "freq", _) if event.is_tracer() => {
+                return Err(format!("a trace takes no samples, and so has no {}", term.key));
             }
             ("period", _) => Rate::Period(positive()?).apply(&mut event.attr),
             ("freq", _) => Rate::Frequency(positive()?).apply(&mut event.attr),

@@ -7,7 +7,7 @@ use ferf_host::machine::setting;
 use ferf_host::{Errno, Handle, Host, Subject};
 
 use crate::ladder::harmless_attr;
-use crate::{Plan, PlannedEvent, Pmu, Privilege, Refused};
+use crate::{Plan, PlannedEvent, Pmu, Privilege, Refused, pt};
 
 const FILTERED: &str = "a seccomp filter blocks perf_event_open, as containers do by default; start the \
                         container with --cap-add PERFMON, or a seccomp profile that allows the call";
@@ -29,6 +29,9 @@ pub fn explain(host: &Arc<dyn Host>, plan: &Plan, refused: &Refused) -> String {
                   built with CONFIG_PERF_EVENTS"
                 .into(),
         },
+        Errno::BUSY if event.is_tracer() => {
+            "this CPU cannot trace while branch stacks are recorded; stop whatever records them".into()
+        }
         Errno::BUSY => "another program has the PMU to itself; stop that profiler".into(),
         Errno::OVERFLOW => format!(
             "call chains are limited to {} frames; ask for fewer, or raise kernel.perf_event_max_stack",
@@ -94,6 +97,13 @@ fn unsupported(host: &Arc<dyn Host>, event: &PlannedEvent, refused: &Refused) ->
             "this machine has no hardware PMU, as is usual in a virtual machine; use a software event such as \
              cpu-clock, or have the hypervisor expose the PMU"
         }
+    } else if attr.aux_action != 0 && opens_if(|attr| attr.aux_action = 0) {
+        "aux-action needs Linux 6.13, and a CPU whose trace can be paused; leave it out"
+    } else if event.is_tracer()
+        && pt::Term::BRANCH.of(attr.config) == 0
+        && opens_if(|attr| attr.config |= pt::Term::BRANCH.mask())
+    {
+        "this CPU cannot trace without branches; leave out branch=0"
     } else if refused.member > 0 && opens_if(|_| {}) {
         "it does not fit in its group; use fewer events in the group, or mark it weak with :W"
     } else if attr.precise_ip > 0 && opens_if(|attr| attr.precise_ip = 0) {

@@ -90,7 +90,8 @@ impl Sampling {
         }
         self.add_sideband(plan);
         let first = plan.groups[0].events[0].attr.sample_type;
-        let are_alike = plan.events().all(|event| event.attr.sample_type == first);
+        // The events that a decoder adds to a trace have fields of their own.
+        let are_alike = plan.tracer().is_none() && plan.events().all(|event| event.attr.sample_type == first);
         if plan.events().count() > 1 {
             let id = if are_alike { SampleType::ID } else { SampleType::IDENTIFIER };
             plan.events_mut().for_each(|event| event.attr.sample_type |= id);
@@ -111,8 +112,12 @@ impl Sampling {
         if !event.has_modifier("ukh") {
             event.attr.flags |= self.excluded;
         }
+        let is_tracer = event.is_tracer();
         let attr = &mut event.attr;
         self.apply_shared(attr);
+        if is_tracer {
+            return Rate::Period(1).apply(attr);
+        }
         if attr.sample_period == 0 {
             self.rate.apply(attr);
         }

@@ -32,9 +32,21 @@ impl Term {
     /// The value as a number. A bare term means 1.
     pub fn number(&self) -> Result<u64, String> {
         let Some(value) = &self.value else { return Ok(1) };
-        let hex = value.strip_prefix("0x").or_else(|| value.strip_prefix("0X"));
-        let number = hex.map_or_else(|| value.parse(), |digits| u64::from_str_radix(digits, 16));
-        number.map_err(|_| format!("'{}' needs a number of at most 64 bits, not '{value}'", self.key))
+        parse_number(value)
+            .ok_or_else(|| format!("'{}' needs a number of at most 64 bits, not '{value}'", self.key))
+    }
+}
+
+/// A decimal number, or a hexadecimal one after `0x`.
+pub(crate) fn parse_number(text: &str) -> Option<u64> {
+    let hex = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X"));
+    hex.map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16)).ok()
+}
+
+impl GroupSpec {
+    /// The number of events that it names.
+    pub fn event_count(&self) -> usize {
+        self.events.len()
     }
 }
 

@@ -5,10 +5,11 @@ use std::io::{self, BufRead, Cursor};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use ferf_abi::{Attr, AttrFlags, ByteOrder, EventType, ReadFormat, Writer};
+use ferf_abi::auxtrace::{TRUNCATED, TscConversion};
+use ferf_abi::{Attr, AttrFlags, ByteOrder, EventType, ReadFormat, SampleId, Sideband, Writer};
 
 use crate::machine::PMU_FOLDER;
-use crate::{Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject, cpu_list};
+use crate::{AuxMemory, Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject, cpu_list};
 
 const PAGE: usize = 4096;
 
@@ -31,15 +32,41 @@ pub struct Opened {
     pub id: u64,
     /// Whether it counts now.
     pub is_enabled: bool,
+    /// Its filter.
+    pub filter: Option<String>,
     ring: Option<Arc<Mutex<RingState>>>,
     lost: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct RingState {
     bytes: Vec<u8>,
     head: u64,
     tail: u64,
+    /// The AUX ring that goes with a data ring.
+    aux: Option<Arc<Mutex<RingState>>>,
+    is_overwritten: bool,
+}
+
+impl RingState {
+    fn shared(pages: usize, is_overwritten: bool) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { bytes: vec![0; pages * PAGE], is_overwritten, ..Self::default() }))
+    }
+
+    fn room(&self) -> usize {
+        if self.is_overwritten { usize::MAX } else { self.bytes.len() - 1 - (self.head - self.tail) as usize }
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        for &byte in bytes {
+            let offset = self.head as usize % self.bytes.len();
+            self.bytes[offset] = byte;
+            self.head += 1;
+        }
+        if self.is_overwritten {
+            self.head %= self.bytes.len() as u64;
+        }
+    }
 }
 
 #[derive(Default)]
@@ -136,17 +163,48 @@ impl Fake {
             return false;
         };
         let Some(mut ring) = event.ring.as_ref().and_then(|ring| ring.lock().ok()) else { return false };
-        let size = ring.bytes.len();
-        if (ring.head - ring.tail) as usize + record.len() >= size {
+        if record.len() > ring.room() {
             event.lost += 1;
             return false;
         }
-        for &byte in record {
-            let offset = ring.head as usize % size;
-            ring.bytes[offset] = byte;
-            ring.head += 1;
-        }
+        ring.append(record);
         true
+    }
+
+    /// Writes trace to an enabled event's AUX ring, and returns how much. As the kernel does, it tells of that in
+    /// an AUX record unless the ring is overwritten, and turns the event off if the ring is too full for it all.
+    pub fn trace(&self, event: Descriptor, trace: &[u8], trailer: &SampleId) -> usize {
+        let mut state = self.state();
+        let Some(event) = state.events.get_mut(&event.0).filter(|event| event.is_enabled) else { return 0 };
+        let mut ring = event.ring.as_ref().expect("a ring").lock().unwrap();
+        let aux = ring.aux.clone().expect("an AUX ring");
+        let mut aux = aux.lock().unwrap();
+        let (offset, len) = (aux.head, trace.len().min(aux.room()));
+        aux.append(&trace[..len]);
+        event.is_enabled = len == trace.len();
+        let body =
+            Sideband::Aux { offset, size: len as u64, flags: if event.is_enabled { 0 } else { TRUNCATED } };
+        let mut record = Vec::new();
+        assert!(body.write(
+            &SampleId { id: event.id, ..*trailer },
+            &event.attr,
+            ByteOrder::NATIVE,
+            &mut record
+        ));
+        if !aux.is_overwritten && record.len() <= ring.room() {
+            ring.append(&record);
+        }
+        len
+    }
+
+    /// Whether everything in an event's rings has been read, but for what is overwritten.
+    pub fn is_drained(&self, event: Descriptor) -> bool {
+        let is_empty = |ring: &RingState| ring.is_overwritten || ring.head == ring.tail;
+        let Some(ring) = self.state().events.get(&event.0).and_then(|event| event.ring.clone()) else {
+            return true;
+        };
+        let ring = ring.lock().unwrap();
+        is_empty(&ring) && ring.aux.as_ref().is_none_or(|aux| is_empty(&aux.lock().unwrap()))
     }
 
     /// As the kernel does, finds the PMU by the type or the extended type, and checks that it has the CPU.
@@ -207,7 +265,18 @@ impl Host for Fake {
         let (descriptor, id) = (Descriptor(state.opened), 1000 + state.opened as u64);
         let (attr, subject, is_enabled) =
             (attr.clone(), subject.clone(), !attr.flags.contains(AttrFlags::DISABLED));
-        let event = Opened { attr, subject, cpu, leader, descriptor, id, is_enabled, ring: None, lost: 0 };
+        let event = Opened {
+            attr,
+            subject,
+            cpu,
+            leader,
+            descriptor,
+            id,
+            is_enabled,
+            filter: None,
+            ring: None,
+            lost: 0,
+        };
         let refusal = match event.subject {
             _ if state.descriptors.is_some_and(|(soft, _)| state.events.len() >= soft) => Some(Errno::MFILE),
             Subject::Thread(tid) if state.exited.contains(&tid) => Some(Errno::SRCH),
@@ -267,9 +336,35 @@ impl Host for Fake {
         if state.ring_pages.is_some_and(|limit| pages > limit) {
             return Err(Errno::PERM);
         }
-        let ring = Arc::new(Mutex::new(RingState { bytes: vec![0; pages * PAGE], head: 0, tail: 0 }));
+        let ring = RingState::shared(pages, false);
         state.events.get_mut(&event.0).ok_or(Errno::BADF)?.ring = Some(ring.clone());
         Ok(Box::new(ring))
+    }
+
+    fn map_aux(
+        &self,
+        event: Descriptor,
+        data_pages: usize,
+        pages: usize,
+        is_overwritten: bool,
+    ) -> Result<Box<dyn AuxMemory>, Errno> {
+        let state = self.state();
+        let ring = state.events.get(&event.0).ok_or(Errno::BADF)?.ring.as_ref().ok_or(Errno::INVAL)?;
+        let is_owner = |other: &&Opened| other.ring.as_ref().is_some_and(|other| Arc::ptr_eq(other, ring));
+        let owner = state.events.values().find(is_owner).map(|owner| owner.descriptor);
+        let mut ring = ring.lock().unwrap();
+        if owner != Some(event) || !pages.is_power_of_two() || ring.bytes.len() != data_pages * PAGE {
+            return Err(Errno::INVAL);
+        }
+        if state.ring_pages.is_some_and(|limit| data_pages + pages > limit) {
+            return Err(Errno::PERM);
+        }
+        Ok(Box::new(ring.aux.insert(RingState::shared(pages, is_overwritten)).clone()))
+    }
+
+    fn set_filter(&self, event: Descriptor, filter: &str) -> Result<(), Errno> {
+        self.state().events.get_mut(&event.0).ok_or(Errno::BADF)?.filter = Some(filter.into());
+        Ok(())
     }
 
     fn wait(&self, events: &[Descriptor], _: &Stop, timeout: Duration) -> Vec<bool> {
@@ -312,5 +407,16 @@ impl RingMemory for Arc<Mutex<RingState>> {
 
     fn release(&mut self, tail: u64) {
         self.lock().unwrap().tail = tail;
+    }
+}
+
+/// A described machine's counter is its clock, and has not reached the bits that TSC packets lack.
+impl AuxMemory for Arc<Mutex<RingState>> {
+    fn conversion(&self) -> Option<TscConversion> {
+        Some(TscConversion { shift: 0, mult: 1, zero: 0 })
+    }
+
+    fn counter(&self) -> u64 {
+        1 << 50
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferf_abi::Attr;
 
-use crate::{Control, Descriptor, Errno, Host, RingMemory, Subject};
+use crate::{AuxMemory, Control, Descriptor, Errno, Host, RingMemory, Subject};
 
 /// The kernel refuses to make a group whose reading would be longer.
 const LONGEST_READING: usize = 16 << 10;
@@ -56,6 +56,21 @@ impl Handle {
     /// Gives it a ring of `pages` pages, a power of two.
     pub fn map_ring(&self, pages: usize) -> Result<Ring, Errno> {
         Ok(Ring { memory: self.host.map_ring(self.descriptor, pages)?, tail: 0 })
+    }
+
+    /// As [`Host::map_aux`].
+    pub fn map_aux(
+        &self,
+        data_pages: usize,
+        pages: usize,
+        is_overwritten: bool,
+    ) -> Result<Box<dyn AuxMemory>, Errno> {
+        self.host.map_aux(self.descriptor, data_pages, pages, is_overwritten)
+    }
+
+    /// Gives it a filter, in the kernel's syntax.
+    pub fn set_filter(&self, filter: &str) -> Result<(), Errno> {
+        self.host.set_filter(self.descriptor, filter)
     }
 }
 
@@ -117,12 +132,16 @@ impl Unread<'_> {
 
     /// Fills `out` with their bytes from `offset` on.
     pub fn copy(&self, offset: usize, out: &mut [u8]) {
-        let Ring { memory, tail } = self.ring;
-        let offset = tail.wrapping_add(offset as u64) as usize & (memory.size() - 1);
-        let (before_wrap, after_wrap) = out.split_at_mut(out.len().min(memory.size() - offset));
-        memory.copy(offset, before_wrap);
-        if !after_wrap.is_empty() {
-            memory.copy(0, after_wrap);
-        }
+        copy_wrapping(&*self.ring.memory, self.ring.tail.wrapping_add(offset as u64), out);
+    }
+}
+
+/// Fills `out` with a ring's bytes from a position on.
+pub(crate) fn copy_wrapping(memory: &(impl RingMemory + ?Sized), position: u64, out: &mut [u8]) {
+    let offset = position as usize & (memory.size() - 1);
+    let (before_wrap, after_wrap) = out.split_at_mut(out.len().min(memory.size() - offset));
+    memory.copy(offset, before_wrap);
+    if !after_wrap.is_empty() {
+        memory.copy(0, after_wrap);
     }
 }

@@ -4,6 +4,7 @@
 //! one; the `fake` feature adds a described machine for tests. [`Handle`] and [`Ring`] own an open event
 //! and its buffer, [`machine`] reads facts about the machine, and a [`Workload`] is the command to measure.
 
+mod aux_ring;
 mod bpf;
 pub mod channel;
 pub mod cpu_list;
@@ -21,6 +22,7 @@ use std::io::{self, BufRead, Read};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use aux_ring::AuxMemory;
 use ferf_abi::Attr;
 pub use handle::{Handle, Ring, Unread};
 pub use linux::{Linux, clock_now};
@@ -113,6 +115,16 @@ pub trait Host: Send + Sync {
     fn read_event(&self, event: Descriptor, out: &mut [u8]) -> Result<usize, Errno>;
     /// Gives an event a ring of `pages` pages, a power of two.
     fn map_ring(&self, event: Descriptor, pages: usize) -> Result<Box<dyn RingMemory>, Errno>;
+    /// Gives an AUX ring of `pages` pages, a power of two, to the owner of a ring of `data_pages`.
+    fn map_aux(
+        &self,
+        event: Descriptor,
+        data_pages: usize,
+        pages: usize,
+        is_overwritten: bool,
+    ) -> Result<Box<dyn AuxMemory>, Errno>;
+    /// Gives an event a filter, in the kernel's syntax.
+    fn set_filter(&self, event: Descriptor, filter: &str) -> Result<(), Errno>;
     /// Sleeps until a ring wants reading, `stop` is raised or the time is up. Says of each event whether
     /// every task that it followed has exited.
     fn wait(&self, events: &[Descriptor], stop: &Stop, timeout: Duration) -> Vec<bool>;

@@ -1,6 +1,7 @@
 //! The system calls of the running kernel.
 #![allow(unsafe_code, reason = "perf_event_open, its ioctls and its ring have no safe wrapper")]
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -9,19 +10,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{env, ptr};
 
+use ferf_abi::auxtrace::TscConversion;
 use ferf_abi::{Attr, ByteOrder};
 use rustix::event::{PollFd, PollFlags};
 use rustix::ioctl::opcode;
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::{Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject};
+use crate::{AuxMemory, Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject};
 
 const FLAG_PID_CGROUP: libc::c_ulong = 4;
 const FLAG_FD_CLOEXEC: libc::c_ulong = 8;
 /// Offsets of `data_head` and `data_tail` in a ring's first page.
 const HEAD: usize = 1024;
 const TAIL: usize = 1032;
+/// Those of the same for the AUX ring, and of its place and size.
+const AUX_HEAD: usize = 1056;
+const AUX_TAIL: usize = 1064;
+const AUX_OFFSET: usize = 1072;
+const AUX_SIZE: usize = 1080;
+/// Those of the words with `lock`, `capabilities`, `time_shift` and `time_mult`, and `time_zero`.
+const CLOCK_WORDS: [usize; 4] = [8, 40, 48, 64];
+const CAP_USER_TIME_ZERO: u64 = 1 << 4;
 
 /// The running kernel.
 pub struct Linux {
@@ -152,12 +162,32 @@ impl Host for Linux {
     }
 
     fn map_ring(&self, event: Descriptor, pages: usize) -> Result<Box<dyn RingMemory>, Errno> {
-        let page = self.page_size();
-        let len = (pages + 1).checked_mul(page).ok_or(Errno::NOMEM)?;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel chooses a fresh address.
-        let base = unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, borrow(event), 0)? };
-        Ok(Box::new(MappedRing { base: base.cast(), page, size: len - page }))
+        Ok(Box::new(MappedRing::new(event, pages, self.page_size())?))
+    }
+
+    fn map_aux(
+        &self,
+        event: Descriptor,
+        data_pages: usize,
+        pages: usize,
+        is_overwritten: bool,
+    ) -> Result<Box<dyn AuxMemory>, Errno> {
+        // A second mapping of the data ring locks no more memory, and keeps the control page for this one.
+        let control = MappedRing::new(event, data_pages, self.page_size())?;
+        let (offset, len) =
+            (control.mapping.len as u64, pages.checked_mul(control.page).ok_or(Errno::NOMEM)?);
+        control.position(AUX_OFFSET).store(offset, Ordering::Relaxed);
+        control.position(AUX_SIZE).store(len as u64, Ordering::Relaxed);
+        // The kernel overwrites a ring that its reader cannot write to.
+        let access = if is_overwritten { ProtFlags::READ } else { ProtFlags::READ | ProtFlags::WRITE };
+        Ok(Box::new(MappedAux { mapping: Mapping::new(event, offset, len, access)?, control }))
+    }
+
+    fn set_filter(&self, event: Descriptor, filter: &str) -> Result<(), Errno> {
+        let text = CString::new(filter).map_err(|_| Errno::INVAL)?;
+        // SAFETY: PERF_EVENT_IOC_SET_FILTER reads one string.
+        let result = unsafe { libc::ioctl(event.0, opcode::write::<*const u8>(b'$', 6) as _, text.as_ptr()) };
+        checked(result.into()).map(drop)
     }
 
     fn wait(&self, events: &[Descriptor], stop: &Stop, timeout: Duration) -> Vec<bool> {
@@ -175,26 +205,58 @@ impl Host for Linux {
     }
 }
 
-/// A control page, and then `size` bytes of records.
-struct MappedRing {
+/// Memory that is shared with an event.
+struct Mapping {
     base: *mut u8,
-    page: usize,
-    size: usize,
+    len: usize,
 }
 
 // SAFETY: the mapping belongs to no thread.
-unsafe impl Send for MappedRing {}
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    fn new(event: Descriptor, offset: u64, len: usize, access: ProtFlags) -> Result<Self, Errno> {
+        // SAFETY: the kernel chooses a fresh address.
+        let base =
+            unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, borrow(event), offset)? };
+        Ok(Self { base: base.cast(), len })
+    }
+
+    fn copy(&self, offset: usize, out: &mut [u8]) {
+        assert!(offset <= self.len && out.len() <= self.len - offset);
+        // SAFETY: the range is in the mapping, and the kernel leaves it alone until it is released.
+        unsafe { ptr::copy_nonoverlapping(self.base.add(offset), out.as_mut_ptr(), out.len()) }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and nothing borrows from it any more.
+        let _ = unsafe { mm::munmap(self.base.cast(), self.len) };
+    }
+}
+
+/// A control page, and then the records.
+struct MappedRing {
+    mapping: Mapping,
+    page: usize,
+}
 
 impl MappedRing {
+    fn new(event: Descriptor, pages: usize, page: usize) -> Result<Self, Errno> {
+        let len = (pages + 1).checked_mul(page).ok_or(Errno::NOMEM)?;
+        Ok(Self { mapping: Mapping::new(event, 0, len, ProtFlags::READ | ProtFlags::WRITE)?, page })
+    }
+
     fn position(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both offsets are of aligned words in the control page, which is mapped as long as `self`.
-        unsafe { AtomicU64::from_ptr(self.base.add(offset).cast()) }
+        // SAFETY: every offset is of an aligned word in the control page, which is mapped as long as `self`.
+        unsafe { AtomicU64::from_ptr(self.mapping.base.add(offset).cast()) }
     }
 }
 
 impl RingMemory for MappedRing {
     fn size(&self) -> usize {
-        self.size
+        self.mapping.len - self.page
     }
 
     fn head(&self) -> u64 {
@@ -202,9 +264,7 @@ impl RingMemory for MappedRing {
     }
 
     fn copy(&self, offset: usize, out: &mut [u8]) {
-        assert!(offset <= self.size && out.len() <= self.size - offset);
-        // SAFETY: the range is in the mapping, and the kernel leaves it alone until it is released.
-        unsafe { ptr::copy_nonoverlapping(self.base.add(self.page + offset), out.as_mut_ptr(), out.len()) }
+        self.mapping.copy(self.page + offset, out);
     }
 
     fn release(&mut self, tail: u64) {
@@ -212,10 +272,48 @@ impl RingMemory for MappedRing {
     }
 }
 
-impl Drop for MappedRing {
-    fn drop(&mut self) {
-        // SAFETY: this is the whole mapping, and nothing borrows from it any more.
-        let _ = unsafe { mm::munmap(self.base.cast(), self.page + self.size) };
+struct MappedAux {
+    mapping: Mapping,
+    control: MappedRing,
+}
+
+impl RingMemory for MappedAux {
+    fn size(&self) -> usize {
+        self.mapping.len
+    }
+
+    fn head(&self) -> u64 {
+        self.control.position(AUX_HEAD).load(Ordering::Acquire)
+    }
+
+    fn copy(&self, offset: usize, out: &mut [u8]) {
+        self.mapping.copy(offset, out);
+    }
+
+    fn release(&mut self, tail: u64) {
+        self.control.position(AUX_TAIL).store(tail, Ordering::Release);
+    }
+}
+
+impl AuxMemory for MappedAux {
+    /// The fields are read as x86 packs them, since only it has a tracer that we know.
+    fn conversion(&self) -> Option<TscConversion> {
+        let read = || CLOCK_WORDS.map(|offset| self.control.position(offset).load(Ordering::Acquire));
+        // The lock is odd while the kernel writes, and differs after.
+        let mut settled = (0..1000).map(|_| (read(), read())).filter(|(a, b)| a == b && a[0] & 1 == 0);
+        let ([_, capabilities, scale, zero], _) = settled.next()?;
+        let conversion = TscConversion { shift: (scale >> 16) as u16, mult: (scale >> 32) as u32, zero };
+        (capabilities & CAP_USER_TIME_ZERO != 0 && conversion.mult != 0).then_some(conversion)
+    }
+
+    fn counter(&self) -> u64 {
+        cfg_select! {
+            // SAFETY: every CPU with a tracer has the instruction.
+            target_arch = "x86_64" => unsafe { std::arch::x86_64::_rdtsc() },
+            // SAFETY: likewise.
+            target_arch = "x86" => unsafe { std::arch::x86::_rdtsc() },
+            _ => 0,
+        }
     }
 }
 

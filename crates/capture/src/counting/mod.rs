@@ -117,7 +117,7 @@ impl Counting {
             (names.collect(), instances(group))
         });
         let hidden = self.residency.groups().map(|group| (vec![String::new()], instances(group)));
-        Remote { groups: hidden.chain(named).collect() }
+        Remote { groups: hidden.chain(named).collect(), intent: Default::default() }
     }
 
     /// When the clocks were started.

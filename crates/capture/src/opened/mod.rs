@@ -11,6 +11,7 @@ use ferf_host::{Control, Errno, Handle, Host, Subject, machine};
 use crate::remote::{Instance, control_all};
 use crate::rings::{self, Place, Rings};
 use crate::target::cpu_subject;
+use crate::traces::{self, Traces};
 use crate::{Error, Options, Remote, Target, limits};
 
 /// Descriptors that events must leave for /proc, binaries and the output.
@@ -21,6 +22,7 @@ pub(crate) struct Opened {
     /// The plan as the kernel accepted it.
     pub plan: Plan,
     pub rings: Rings,
+    pub traces: Traces,
     /// Records that were taken from the rings while opening.
     pub early: Vec<u8>,
     /// Whether some threads may have inherited events besides their own.
@@ -71,10 +73,11 @@ impl Opened {
             )));
         }
         let (mut pages, mut is_per_thread) = (wanted, options.is_per_thread);
+        let mut aux_pages = options.tracing.pages(&plan, page);
         let opened = loop {
             appoint_leaders(&mut plan, target, options);
             let attempt = Attempt { host, target, online: &online, is_per_thread };
-            match attempt.run(plan.clone(), pages) {
+            match attempt.run(plan.clone(), pages, Traces::new(options.tracing, aux_pages)) {
                 Ok(opened) => break opened,
                 Err(Failure::Event(refused)) if plan.concede(host, &refused, notices) => {}
                 Err(Failure::Descriptors | Failure::Event(Refused { errno: Errno::MFILE, .. })) => {
@@ -89,6 +92,7 @@ impl Opened {
                         .push(format!("threads and children that start later are not recorded: {shortage}"));
                 }
                 Err(Failure::Event(refused)) => return Err(Error(explain(host, &plan, &refused))),
+                Err(Failure::Ring(Errno::PERM | Errno::NOMEM)) if traces::shrink(&mut aux_pages, pages) => {}
                 Err(Failure::Ring(Errno::PERM | Errno::NOMEM)) if pages > 1 && pages * page >= 4 * stack => {
                     pages /= 2
                 }
@@ -110,6 +114,8 @@ impl Opened {
 
     /// Starts or stops every group.
     pub fn control(&self, request: Control) -> Result<(), Errno> {
+        let mut is_on = self.traces.intent.lock();
+        *is_on = matches!(request, Control::Enable);
         control_all(self.handles.iter().flatten().map(|instance| &instance[0]), request)
     }
 
@@ -120,7 +126,7 @@ impl Opened {
             let names = group.events.iter().map(|event| event.name.clone());
             (names.collect(), instances.iter().map(Arc::downgrade).collect())
         });
-        Remote { groups: groups.collect() }
+        Remote { groups: groups.collect(), intent: self.traces.intent.clone() }
     }
 
     /// The events as a recording describes them.
@@ -191,7 +197,8 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    fn run(&self, mut plan: Plan, pages: usize) -> Result<Opened, Failure> {
+    fn run(&self, mut plan: Plan, pages: usize, traces: Traces) -> Result<Opened, Failure> {
+        traces.set_watermark(&mut plan, self.host.page_size());
         // The kernel wakes the reader when half the ring is full, which for stack copies is too late.
         if plan.events().any(|event| event.attr.has_stack_copy()) {
             for event in plan.events_mut() {
@@ -203,6 +210,7 @@ impl Attempt<'_> {
         let mut opened = Opened {
             plan,
             rings: Rings::new(pages),
+            traces,
             early: Vec::new(),
             may_repeat: false,
             has_gaps: false,
@@ -237,7 +245,8 @@ impl Attempt<'_> {
 
     fn open_threads(&self, opened: &mut Opened) -> Result<(), Failure> {
         let host = &**self.host;
-        if self.target.is_attached() && !self.is_per_thread {
+        // Only a tracer's own ring can have an AUX ring.
+        if self.target.is_attached() && !self.is_per_thread && opened.plan.tracer().is_none() {
             self.make_rings(opened)?;
         }
         let inherits = opened.plan.events().all(|event| event.attr.flags.contains(AttrFlags::INHERIT));
@@ -313,17 +322,29 @@ impl Attempt<'_> {
         for (member, event) in planned.events.iter().enumerate() {
             let handle = Handle::open(self.host, &event.attr, subject, cpu, instance.first());
             instance.push(handle.map_err(|errno| refused(member, errno))?);
+            if let Some(filter) = &event.filter {
+                instance[member].set_filter(filter).map_err(|errno| bad_filter(filter, errno))?;
+            }
         }
+        let instance: Instance = instance.into();
         instance.iter().try_for_each(|handle| opened.rings.connect(place, handle)).map_err(Failure::Ring)?;
+        if planned.events[0].is_tracer() {
+            opened.traces.connect(place, &instance, opened.rings.pages).map_err(Failure::Ring)?;
+        }
         if has_sideband(planned) {
             opened.rings.watch(place, &instance[0]);
             if !matches!(self.target, Target::Command(_)) {
                 instance[0].control(Control::Enable).map_err(|errno| refused(0, errno))?;
             }
         }
-        opened.handles[group].push(instance.into());
+        opened.handles[group].push(instance);
         Ok(())
     }
+}
+
+fn bad_filter(filter: &str, errno: Errno) -> Failure {
+    let (filter, error) = (ferf_abi::printable(filter.as_bytes()), std::io::Error::from(errno));
+    Failure::Final(Error(format!("the kernel refuses the filter '{filter}': {error}")))
 }
 
 fn is_short_of_descriptors(host: &dyn Host) -> bool {

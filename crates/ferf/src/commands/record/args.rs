@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::Context;
 use ferf_abi::{AttrFlags, BranchSampleType, SampleType};
 use ferf_capture::Target;
-use ferf_events::{CallGraph, Rate, Sampling};
+use ferf_events::{CallGraph, Plan, Rate, Sampling};
 use ferf_host::{Host, machine};
 use ferf_unwind::{Arch, Registers};
 
-use super::values::{self, AttachedLevel, CallGraphMode, Frequency, RingSize};
+use super::values::{self, AttachedLevel, CallGraphMode, Frequency, RingSizes};
 use crate::measured::{self, TargetArgs};
 
 /// Stack copies are cheap when they are unwound at once, and dear when they are stored.
@@ -29,8 +29,10 @@ pub struct Args {
     target: TargetArgs,
     /// Use a ring for each thread, not each CPU; implies --no-inherit
     #[arg(long, conflicts_with_all = ["all_cpus", "cpu", "cgroup"], help_heading = "Target")]
-    per_thread: bool,
+    pub per_thread: bool,
 
+    #[command(flatten)]
+    pub filters: super::filters::Filters,
     /// Events to sample: NAME, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS [default: cycles]
     #[arg(short, long, help_heading = "Sampling")]
     pub event: Vec<String>,
@@ -100,6 +102,8 @@ pub struct Args {
 
     #[command(flatten)]
     pub wall: super::wall::WallArgs,
+    #[command(flatten)]
+    trace: super::trace::TraceArgs,
 
     /// Write here; "-" is standard output [default: perf.data]
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
@@ -117,9 +121,9 @@ pub struct Args {
     pub threads: Option<String>,
     #[command(flatten)]
     pub retention: super::retention::Retention,
-    /// The size of each ring: pages, or a size such as 16M
-    #[arg(short, long, value_name = "SIZE", value_parser = values::ring_size, help_heading = "Output")]
-    mmap_pages: Option<RingSize>,
+    /// The size of each ring: pages, or a size such as 16M; after a comma, that of each ring of trace
+    #[arg(short, long, value_name = "SIZE", value_parser = values::ring_sizes, help_heading = "Output")]
+    mmap_pages: Option<RingSizes>,
     /// Write while the rings are being read (always done)
     #[arg(long = "aio", value_name = "N", num_args = 0..=1, require_equals = true, help_heading = "Output")]
     _aio: Option<Option<u32>>,
@@ -153,11 +157,43 @@ impl Args {
             !is_lbr || self.branches().is_empty(),
             "--call-graph lbr takes the branch record for itself; leave out -b and -j"
         );
-        anyhow::ensure!(
-            !self.per_thread || !matches!(self.other_target(), Some(Target::Cpus { .. })),
-            "--per-thread needs a command, -p or -t"
-        );
+        anyhow::ensure!(!self.per_thread || !self.watches_cpus(), "--per-thread needs a command, -p or -t");
         self.target.check(events)
+    }
+
+    /// Refuses flags that need a trace, or cannot go with one.
+    pub fn check_trace(&self, plan: &Plan) -> anyhow::Result<()> {
+        let is_alone = plan.events().count() == 1;
+        let adds_fields = self.data || self.period || self.weight || !self.branches().is_empty();
+        self.trace.check(
+            plan.tracer().is_some(),
+            self.mmap_pages.unwrap_or_default().trace,
+            &[
+                ("-z, as perf would not find a trace in compressed records", self.compression().is_some()),
+                ("--threads", self.threads.is_some()),
+                ("--overwrite; -S keeps only the end of a trace", self.retention.overwrite),
+                ("--switch-output", self.retention.switch_output.is_some()),
+                ("--wall", self.wall.is_on()),
+                ("-k, as a trace has its own clock", self.clockid.is_some()),
+                (
+                    "-g or --call-graph and no event to sample; a trace has its calls",
+                    is_alone && self.stack_method()?.is_some(),
+                ),
+                (
+                    "-F or -c and no event to sample",
+                    is_alone && (self.freq.is_some() || self.count.is_some()),
+                ),
+                ("-d, -b, -j, -P or -W and no event to sample", is_alone && adds_fields),
+                (
+                    "stacks that are unwound at once; add --keep-stacks, or use --call-graph fp",
+                    self.clock().is_some(),
+                ),
+            ],
+        )
+    }
+
+    pub fn watches_cpus(&self) -> bool {
+        matches!(self.other_target(), Some(Target::Cpus { .. }))
     }
 
     fn branches(&self) -> BranchSampleType {
@@ -169,7 +205,7 @@ impl Args {
     }
 
     pub fn sampling(&self, host: &dyn Host) -> anyhow::Result<Sampling> {
-        let watches_cpus = matches!(self.other_target(), Some(Target::Cpus { .. }));
+        let watches_cpus = self.watches_cpus();
         let rate = match (self.count, self.freq) {
             (Some(count), _) => Rate::Period(count),
             (_, Some(Frequency::Hertz(hertz))) => Rate::Frequency(hertz),
@@ -223,11 +259,13 @@ impl Args {
         })
     }
 
-    pub fn session_options(&self, host: &dyn Host) -> ferf_capture::Options {
-        ferf_capture::Options {
+    pub fn session_options(&self, host: &dyn Host) -> anyhow::Result<ferf_capture::Options> {
+        let RingSizes { data, trace } = self.mmap_pages.unwrap_or_default();
+        Ok(ferf_capture::Options {
             inherits: !self.target.no_inherit && self.target.tid.is_empty(),
             is_per_thread: self.per_thread,
-            ring_bytes: self.mmap_pages.map(|size| size.bytes(host.page_size())),
+            ring_bytes: data.map(|size| size.bytes(host.page_size())),
+            tracing: self.trace.options(trace.map(|size| size.bytes(host.page_size())))?,
             queue_bytes: None,
             follows_bpf: !self.no_bpf_event,
             waiting: self.wall.session_option(self.clockid, arch()),
@@ -236,7 +274,7 @@ impl Args {
                 .and_then(|arch| (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))),
             delay: self.delay.unwrap_or_default(),
             build_ids: (!self.no_buildid).then_some(super::build_ids::read),
-        }
+        })
     }
 }
 

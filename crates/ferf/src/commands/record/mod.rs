@@ -3,12 +3,14 @@
 mod args;
 mod build_ids;
 pub(super) mod features;
-mod keeper;
+mod filters;
+pub(super) mod keeper;
 pub(super) mod output;
 mod recorded;
 mod retention;
 mod series;
 mod stages;
+mod trace;
 mod values;
 mod wall;
 
@@ -22,13 +24,14 @@ use anyhow::Context;
 pub use args::Args;
 use ferf_abi::{ByteOrder, EventSet, Source, printable};
 use ferf_capture::{Session, Target};
-use ferf_events::Plan;
+use ferf_events::{GroupSpec, Plan};
 use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
 use output::Recording;
 pub use recorded::Recorded;
 use series::Series;
 use stages::Stages;
+pub use trace::mark_attached_value;
 
 use crate::control::Controlled;
 use crate::measured;
@@ -36,7 +39,8 @@ use crate::measured;
 pub const EXAMPLES: &str = "Examples:
   ferf record -g ./server --port 80                    a command, with call stacks
   ferf record -g -p 1234 sleep 10                      a running process, for ten seconds
-  ferf record -g -p 1234 --overwrite --switch-output   its last seconds, at each 'kill -USR2' to ferf";
+  ferf record -g -p 1234 --overwrite --switch-output   its last seconds, at each 'kill -USR2' to ferf
+  ferf record -e intel_pt//u ./parser input.json       every branch that it takes, on an Intel CPU";
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let recorded = record(args, "perf.data".as_ref())?;
@@ -52,10 +56,14 @@ fn say(args: &Args, line: &str) {
 
 /// Records until the command or the attached tasks end, or a signal comes. Prints only warnings.
 pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
+    record_on(Arc::new(Linux::from_environment()), args, default_output)
+}
+
+fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let channel = args.control.open()?;
-    let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
     let path = args.output.as_deref().unwrap_or(default_output);
     let plan = plan(&*host, args)?;
+    let is_traced = plan.tracer().is_some();
     let output = output::choose(path, args.threads.is_some())?;
     args.retention.check(output)?;
 
@@ -64,11 +72,11 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     stop.catch_signals()?;
     let target = args.other_target().or(workload.as_ref().map(|workload| Target::Command(workload.pid())));
     let target = target.context("there is nothing to record; give a command")?;
-    let options = args.session_options(&*host);
+    let options = args.session_options(&*host)?;
     ferf_host::note_user_signal(options.cuts.is_requested.clone())?;
     let mut session = Session::open(host.clone(), plan, &target, &options, stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
-    let mut stages = Stages::new(args, &mut session, &target)?;
+    let mut stages = Stages::new(args, &mut session, &target, is_traced)?;
     let features = features::describe(&*host, args.clock());
     let control = channel.and_then(|channel| {
         let (events, features) = (session.description().events.to_vec(), features.clone());
@@ -99,11 +107,13 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     stop.release_signals();
     let status = workload.map(Workload::finish).transpose()?.flatten();
     stages.finish(args, &session);
+    let trace_bytes = is_traced.then_some(session.totals().trace_bytes);
     Ok(Recorded {
         path: written.path,
         status: stop.signal().map(ExitStatus::from_raw).or(status).unwrap_or_default(),
         samples: written.samples,
         whole_stacks,
+        trace_bytes,
         bytes: written.bytes,
     })
 }
@@ -117,6 +127,13 @@ fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
         .collect::<Result<Vec<_>, _>>()?;
     let mut plan = Plan::resolve(host, &specs.concat())?;
     args.check(plan.events().map(|event| event.origin + 1).max().unwrap_or(0))?;
-    args.wall.apply(args.sampling(host)?, &mut plan)?;
+    args.check_trace(&plan)?;
+    let mut sampling = args.sampling(host)?;
+    if let Some(tracer) = plan.tracer() {
+        sampling = sampling.for_trace(&tracer.attr, args.per_thread);
+    }
+    args.wall.apply(sampling, &mut plan)?;
+    let counts = specs.iter().map(|groups| groups.iter().map(GroupSpec::event_count).sum());
+    args.filters.apply(host, &mut plan, counts, !args.watches_cpus())?;
     Ok(plan)
 }

@@ -89,6 +89,11 @@ impl Recording {
         Ok(())
     }
 
+    /// Appends an AUXTRACE record and its piece of trace.
+    pub fn write_trace(&mut self, record: &[u8], trace: &[u8]) -> io::Result<()> {
+        self.writer.write_trace(record, trace)
+    }
+
     /// What has been written so far to the recording at `path`.
     pub fn size(&self, path: &Path) -> u64 {
         if self.lanes.is_empty() { self.writer.size() } else { folder_size(path) }

@@ -16,6 +16,8 @@ pub struct Recorded {
     pub samples: u64,
     /// The share of the unwound stacks that reach their root, from 0 to 1, if any were unwound.
     pub whole_stacks: Option<f64>,
+    /// The size of the hardware trace in it, if one was asked for.
+    pub trace_bytes: Option<u64>,
     /// The size of the recording.
     pub bytes: u64,
 }
@@ -31,7 +33,12 @@ impl Recorded {
         let whole = self
             .whole_stacks
             .map_or(String::new(), |share| format!(", {:.1}% of stacks whole", 100.0 * share));
-        format!("{} sample{}{whole}", self.samples, if self.samples == 1 { "" } else { "s" })
+        let samples = format!("{} sample{}{whole}", self.samples, if self.samples == 1 { "" } else { "s" });
+        match self.trace_bytes {
+            None => samples,
+            Some(bytes) if self.samples == 0 => format!("{bytes} bytes of trace"),
+            Some(bytes) => format!("{samples}, {bytes} bytes of trace"),
+        }
     }
 
     pub(super) fn summary(&self) -> String {

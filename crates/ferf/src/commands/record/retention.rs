@@ -23,7 +23,7 @@ pub enum Switch {
 pub struct Retention {
     /// Keep only the latest samples, as many as -m holds [default: 4M for each CPU]
     #[arg(long, help_heading = "Output")]
-    overwrite: bool,
+    pub overwrite: bool,
     /// Go on to a new file at SIGUSR2 ("signal"), at a size such as 100M, or after a time such as 30s
     #[arg(long, value_name = "WHEN", num_args = 0..=1, require_equals = true, help_heading = "Output")]
     #[arg(default_missing_value = "signal", value_parser = switch, conflicts_with = "threads")]

@@ -126,6 +126,15 @@ impl<'a> Series<'a> {
         self.flush()
     }
 
+    /// Appends an AUXTRACE record and its piece of trace. A trace has one file, and no window.
+    pub fn write_trace(&mut self, record: &[u8], trace: &[u8]) -> io::Result<()> {
+        if let Some(recording) = self.part.recording.as_mut().filter(|_| !self.is_full) {
+            recording.write_trace(record, trace)?;
+            self.part.size = recording.size(self.setup.path);
+        }
+        self.check_size()
+    }
+
     /// Completes the last file.
     pub fn finish(mut self) -> io::Result<Written> {
         let deferred = self.deferred.take().unwrap_or_default();
@@ -199,7 +208,8 @@ impl<'a> Series<'a> {
         self.flush()
     }
 
-    fn store(&mut self, record: &Record<'_>) -> io::Result<()> {
+    /// Writes what waits if that is enough, and ends the session at the limit.
+    fn check_size(&mut self) -> io::Result<()> {
         let limit =
             self.setup.args.retention.max_size().filter(|_| self.setup.window.is_none() && !self.is_full);
         let waiting = self.part.waiting.len();
@@ -215,6 +225,11 @@ impl<'a> Series<'a> {
                 self.setup.stop.raise();
             }
         }
+        Ok(())
+    }
+
+    fn store(&mut self, record: &Record<'_>) -> io::Result<()> {
+        self.check_size()?;
         self.survivors.iter_mut().for_each(|survivors| survivors.note(record));
         let (events, part) = (&self.setup.events, &mut self.part);
         match record.kind {

@@ -22,7 +22,7 @@ pub struct Stages {
 
 impl Stages {
     /// The session must not have started.
-    pub fn new(args: &Args, session: &mut Session, target: &Target) -> anyhow::Result<Self> {
+    pub fn new(args: &Args, session: &mut Session, target: &Target, is_traced: bool) -> anyhow::Result<Self> {
         let mut keeper = Keeper::new(args, session)?;
         let live =
             if args.keep_stacks { None } else { session.observe_stacks(super::args::stack_pointer())? };
@@ -31,7 +31,7 @@ impl Stages {
         let events = if unwinds { unwinding::stored_events(events) } else { events.to_vec() };
         let ledger = args.wall.ledger(&events, target, args.switch_events);
         let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
-        keeper.expect(&events);
+        keeper.expect(&events, is_traced);
         Ok(Self { events, unwinds, live, ledger, keeper })
     }
 
@@ -44,7 +44,10 @@ impl Stages {
     ) -> anyhow::Result<Option<f64>> {
         let (keeper, mut ledger) = (&mut self.keeper, self.ledger.as_mut());
         let search = keeper.search();
-        let mut write = |records: &[u8]| {
+        let mut write = |records: &[u8], trace: &[u8]| {
+            if !trace.is_empty() {
+                return recording.write_trace(records, trace).inspect_err(|_| stop.raise());
+            }
             let accounted = ledger.as_mut().map(|ledger| ledger.pass(records));
             let records = accounted.as_deref().unwrap_or(records);
             keeper.note(records);
@@ -53,7 +56,7 @@ impl Stages {
         if !self.unwinds {
             let mut chunk = Chunk::default();
             while session.fill(&mut chunk)? {
-                write(chunk.bytes())?;
+                write(chunk.bytes(), &chunk.trace)?;
             }
             return Ok(None);
         }
@@ -61,7 +64,7 @@ impl Stages {
             session,
             &ferf_analysis::Options { search, ..Default::default() },
             self.live.take(),
-            write,
+            |records| write(records, &[]),
         )?;
         ledger.map_or(Ok(()), |ledger| {
             let records = ledger.finish();
@@ -81,6 +84,7 @@ impl Stages {
             wall::shortfall(ledger).iter().for_each(|line| say(args, line));
         }
         self.keeper.finish().inspect(|warning| say(args, &format!("ferf: {warning}")));
+        super::trace::shortfall(&totals).inspect(|line| say(args, line));
         let lost = totals.lost();
         if lost > 0 {
             let remedy = ferf_views::notes::LOSS_REMEDY;

@@ -114,10 +114,24 @@ impl RingSize {
     }
 }
 
+/// The sizes of the rings of records, and of those of a trace.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RingSizes {
+    pub data: Option<RingSize>,
+    pub trace: Option<RingSize>,
+}
+
+pub fn ring_sizes(text: &str) -> Result<RingSizes, &'static str> {
+    Ok(match text.split_once(',') {
+        None => RingSizes { data: Some(ring_size(text)?), trace: None },
+        Some((data, trace)) => RingSizes {
+            data: (!data.is_empty()).then(|| ring_size(data)).transpose()?,
+            trace: Some(ring_size(trace)?),
+        },
+    })
+}
+
 pub fn ring_size(text: &str) -> Result<RingSize, &'static str> {
-    if text.contains(',') {
-        return Err("AUX areas, sized after the comma, are not supported");
-    }
     let digits = text.trim_end_matches(char::is_alphabetic);
     let number = digits.parse::<usize>().ok().filter(|&number| number > 0);
     let bytes = |unit: usize| number?.checked_mul(unit).filter(|&bytes| bytes <= LARGEST_RING);

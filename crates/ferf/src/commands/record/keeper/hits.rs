@@ -21,7 +21,7 @@ const MOST_MAPPINGS: u32 = 1024;
 
 pub struct Hits {
     events: EventSet,
-    /// Stacks that are stored as copies may pass through any binary.
+    /// Traces, and stacks that are stored as copies, may pass through any binary.
     counts_all: bool,
     /// Pages that were hit lately. A sample can also come before its mapping, from another CPU's ring.
     recent: Box<[u64; RECENT_PAGES]>,
@@ -33,9 +33,9 @@ pub struct Hits {
 }
 
 impl Hits {
-    pub fn new(events: EventSet) -> Self {
+    pub fn new(events: EventSet, is_traced: bool) -> Self {
         Self {
-            counts_all: events.iter().any(|event| event.attr.has_stack_copy()),
+            counts_all: is_traced || events.iter().any(|event| event.attr.has_stack_copy()),
             events,
             recent: Box::new([0; RECENT_PAGES]),
             numbers: HashMap::new(),

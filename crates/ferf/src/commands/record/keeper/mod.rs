@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use ferf_abi::{Event, EventSet};
 use ferf_binaries::{HeldFiles, SearchOptions};
-use ferf_capture::Session;
+use ferf_capture::{MappingWatcher, Session};
+use ferf_host::machine;
 
 use self::filler::{Filler, Job};
 use self::hits::Hits;
@@ -27,25 +28,31 @@ pub struct Keeper {
 impl Keeper {
     /// Starts to watch the session's mappings. Nothing is read or written yet.
     pub fn new(args: &Args, session: &mut Session) -> anyhow::Result<Self> {
-        let (held, description) = (Arc::<HeldFiles>::default(), ferf_abi::Source::description(session));
+        let (keeper, watcher) = Self::with_watcher(!args.no_buildid, !args.no_buildid_cache)?;
+        session.watch_mappings(watcher);
+        Ok(keeper)
+    }
+
+    /// One whose watcher is to be shown each mapping of code.
+    pub fn with_watcher(wants_ids: bool, caches: bool) -> anyhow::Result<(Self, MappingWatcher)> {
+        let (held, [recorded_hostname, recorded_release, _]) =
+            (Arc::<HeldFiles>::default(), machine::uname().map(Some));
         let search = SearchOptions {
-            recorded_hostname: description.hostname.clone(),
-            recorded_release: description.os_release.clone(),
+            recorded_hostname,
+            recorded_release,
             held: Some(held.clone()),
             ..SearchOptions::default()
         };
-        let filler =
-            (!args.no_buildid && !args.no_buildid_cache).then(|| Filler::start(&search)).transpose()?;
+        let filler = (wants_ids && caches).then(|| Filler::start(&search)).transpose()?;
         let mut watcher = Watcher::new(held, filler.as_ref().map(Filler::jobs));
-        let wants_ids = !args.no_buildid;
-        session.watch_mappings(Box::new(move |mmap| watcher.see(mmap).filter(|_| wants_ids)));
-        Ok(Self { search, cache: filler.map(|filler| (Hits::new(EventSet::new(Vec::new())), filler)) })
+        let cache = filler.map(|filler| (Hits::new(EventSet::new(Vec::new()), false), filler));
+        Ok((Self { search, cache }, Box::new(move |mmap| watcher.see(mmap).filter(|_| wants_ids))))
     }
 
     /// Sets the events by which the records given to [`Self::note`] are laid out.
-    pub fn expect(&mut self, events: &[Event]) {
+    pub fn expect(&mut self, events: &[Event], is_traced: bool) {
         if let Some((hits, _)) = &mut self.cache {
-            *hits = Hits::new(EventSet::new(events.to_vec()));
+            *hits = Hits::new(EventSet::new(events.to_vec()), is_traced);
         }
     }
 

@@ -1,0 +1,81 @@
+//! `--filter`, which belongs to the `-e` before it.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use ferf_binaries::{Binary, Origin};
+use ferf_events::Plan;
+use ferf_host::Host;
+
+const FLAG: &str = "filter";
+const EVENT_FLAG: &str = "event";
+
+/// For each `-e`, its filters. It must be flattened before that flag, whose field takes its values away.
+#[derive(Clone, Debug)]
+pub struct Filters(Vec<Vec<String>>);
+
+impl clap::Args for Filters {
+    fn augment_args(command: Command) -> Command {
+        let help = "Trace only some code, with the -e before it: 'filter FUNCTION @ FILE'";
+        let flag = Arg::new(FLAG).long(FLAG).value_name("FILTER").action(ArgAction::Append);
+        command.arg(flag.help(help).help_heading("Tracing"))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Filters {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let places = |flag| matches.indices_of(flag).into_iter().flatten();
+        let mut filters = vec![Vec::new(); places(EVENT_FLAG).count()];
+        for (place, text) in places(FLAG).zip(matches.get_many::<String>(FLAG).into_iter().flatten()) {
+            let owner = places(EVENT_FLAG).filter(|&event| event < place).count().checked_sub(1);
+            let misplaced = || clap::Error::raw(ErrorKind::ArgumentConflict, "--filter must follow its -e");
+            filters[owner.ok_or_else(misplaced)?].push(text.clone());
+        }
+        Ok(Self(filters))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|filters| *self = filters)
+    }
+}
+
+impl Filters {
+    /// `counts` is the number of events that each `-e` names.
+    pub fn apply(
+        &self,
+        host: &dyn Host,
+        plan: &mut Plan,
+        counts: impl Iterator<Item = usize>,
+        follows_tasks: bool,
+    ) -> anyhow::Result<()> {
+        let mut origins = 0..0;
+        for (texts, count) in self.0.iter().zip(counts) {
+            origins = origins.end..origins.end + count;
+            for event in
+                plan.events_mut().filter(|event| !texts.is_empty() && origins.contains(&event.origin))
+            {
+                ensure!(
+                    event.is_tracer(),
+                    "--filter cannot apply to {}; put it after an -e that names only intel_pt",
+                    ferf_abi::printable(event.name.as_bytes())
+                );
+                event.filter_addresses(host, &texts.join(","), follows_tasks, &functions)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn functions(path: &Path, name: &str) -> Result<Vec<Range<u64>>, String> {
+    let binary = Binary::new(Origin::File { path: path.into(), build_id: None, inode: None }, Arc::default());
+    let found = binary.symbols_named(name).map_err(|missing| format!("{}: {missing}", path.display()))?;
+    Ok(found.into_iter().map(|symbol| symbol.start..symbol.end).collect())
+}
