@@ -1,11 +1,13 @@
-//! Which binaries a recording's samples fall in.
+//! Which binaries a recording's samples fall in, and which it maps.
 
 use std::sync::Arc;
 
-use ferf_abi::Source;
-use ferf_binaries::{Binary, Origin};
-use foldhash::HashMap;
+use ferf_abi::sideband::Mmap;
+use ferf_abi::{CpuMode, Description, Source};
+use ferf_binaries::{Binary, Origin, SearchOptions};
+use foldhash::{HashMap, HashSet};
 
+use crate::object::Objects;
 use crate::{Detail, Error, Options, Profile, Summary};
 
 /// A binary that samples or their stacks fall in.
@@ -14,6 +16,31 @@ pub struct HitBinary {
     pub binary: Arc<Binary>,
     /// The share of the samples that do, from 0 to 1.
     pub share: f64,
+}
+
+/// Finds the binaries of a recording's mappings, for those who read its records themselves.
+pub struct MappedBinaries {
+    objects: Objects,
+    seen: HashSet<u32>,
+}
+
+impl MappedBinaries {
+    /// For a recording with this description.
+    pub fn new(description: &Description, search: &SearchOptions) -> Self {
+        Self { objects: Objects::new(description, search), seen: HashSet::default() }
+    }
+
+    /// The binary whose code `mmap` maps, unless an earlier mapping had it.
+    pub fn first_mapped_by(&mut self, mmap: &Mmap<'_>) -> Option<Arc<Binary>> {
+        let object = match mmap.mode {
+            CpuMode::Kernel => self.objects.for_kernel_mapping(mmap),
+            CpuMode::User | CpuMode::Unknown if mmap.is_code && !mmap.is_anonymous() => {
+                self.objects.for_user_mapping(mmap)
+            }
+            _ => return None,
+        };
+        object.binary().filter(|_| self.seen.insert(object.id())).cloned()
+    }
 }
 
 /// Reads a whole recording, and returns its binaries in the order in which they were first mapped.

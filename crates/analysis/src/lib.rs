@@ -42,7 +42,7 @@ pub use filter::Filter;
 pub use folded::{FoldedStack, for_each_stack};
 pub use frame::{Frame, GAP, GAP_NAME, Line};
 pub use frame_table::FrameId;
-pub use hit_binaries::{HitBinary, hit_binaries};
+pub use hit_binaries::{HitBinary, MappedBinaries, hit_binaries};
 pub use names::{Function, Names, Naming};
 pub use object::{Object, Unnamed};
 pub use options::{Options, Progress};

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use crate::dwarf::DebugInfo;
 use crate::got::{self, Got};
+use crate::host;
 use crate::kcore::Kcore;
 use crate::kernel::{self, KernelList};
 use crate::perf_map::PerfMap;
@@ -241,6 +242,21 @@ impl Binary {
     /// What the recording says about it.
     pub fn origin(&self) -> &Origin {
         &self.origin
+    }
+
+    /// Its build id: the recorded one, or else that of what this machine has in its place.
+    pub fn build_id(&self) -> Result<Vec<u8>, Missing> {
+        let is_running = || host::is_recorded_host(&self.options) && host::runs_kernel(None, &self.options);
+        let of_file = || self.image()?.build_id().map(<[u8]>::to_vec).ok_or(Missing::NoBuildId);
+        match &self.origin {
+            _ if let Some(recorded) = self.origin.build_id() => Ok(recorded.into()),
+            Origin::Kernel { .. } | Origin::Module { .. } if !is_running() => Err(Missing::OtherKernel),
+            Origin::Kernel { .. } => host::kernel_build_id().ok_or(Missing::NoBuildId),
+            Origin::Module { path, .. } => {
+                host::module_build_id(&kernel::module_name(path)).map_or_else(of_file, Ok)
+            }
+            _ => of_file(),
+        }
     }
 
     /// The files from which another machine could name it. The first is the binary itself, or its symbol list.

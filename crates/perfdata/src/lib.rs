@@ -11,4 +11,4 @@ mod write;
 
 pub use features::{Feature, Features};
 pub use read::{Form, Header, OpenError, Reader, Warning};
-pub use write::{DataFile, Output, WriteError, Writer};
+pub use write::{DataFile, Output, Replacement, WriteError, Writer};

@@ -43,6 +43,7 @@ impl GeneratedFunction {
 
     fn write_elf(&self, kind: elf::FileType, base: u64) -> Result<GeneratedElf, Missing> {
         let (body, name) = (self.body()?, without_nul(&self.name));
+        body.code.first().ok_or(Missing::NoCode)?;
         let endian = if self.machine.is_big_endian { Endianness::Big } else { Endianness::Little };
         let machine = elf::Machine(self.machine.elf_machine);
         let mut file = File::new(Encoder::new(endian, self.machine.is_64, machine), base);

@@ -28,6 +28,8 @@ pub struct GeneratedUnwind {
     pub eh_frame: Vec<u8>,
     /// The contents of `.eh_frame_hdr`, which follows `.eh_frame` directly.
     pub eh_frame_hdr: Vec<u8>,
+    /// Whether the process had them at that place too. If not, another function may be there.
+    pub is_mapped: bool,
 }
 
 /// All that is known of a generated function, apart from its name and place.

@@ -273,10 +273,13 @@ impl Parts {
 
     fn tables(&self) -> Option<GeneratedUnwind> {
         let r = &mut self.unwind.as_ref()?.cursor(self.order);
-        let (size, header_size, _) = (r.read_u64().ok()?, r.read_u64().ok()?, r.read_u64().ok()?);
+        let (size, header_size, mapped) = (r.read_u64().ok()?, r.read_u64().ok()?, r.read_u64().ok()?);
         let data = r.slice().get(..usize::try_from(size).ok()?)?;
         let (eh_frame, header) = data.split_at(size.checked_sub(header_size)? as usize);
-        (!eh_frame.is_empty())
-            .then(|| GeneratedUnwind { eh_frame: eh_frame.into(), eh_frame_hdr: header.into() })
+        (!eh_frame.is_empty()).then(|| GeneratedUnwind {
+            eh_frame: eh_frame.into(),
+            eh_frame_hdr: header.into(),
+            is_mapped: mapped != 0,
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod fixture;
+mod generated;
 mod kernel;
 mod layouts;
 mod lists;

@@ -10,6 +10,7 @@ mod doctor;
 mod events;
 mod evlist;
 mod export;
+mod inject;
 mod list;
 mod pmu;
 mod profile;
@@ -41,6 +42,9 @@ pub enum Command {
     Script(Box<script::Args>),
     /// Write a recording's stacks as a flame graph or as folded lines
     Export(Box<export::Args>),
+    /// Copy a recording, adding build ids or ELF files for generated code
+    #[command(after_help = inject::EXAMPLES)]
+    Inject(inject::Args),
     /// List this machine's events and metrics
     List(list::Args),
     /// Install a vendor's tables of events and metrics
@@ -72,6 +76,7 @@ impl Command {
             Self::Annotate(args) => annotate::run(&args),
             Self::Script(args) => script::run(&args),
             Self::Export(args) => export::run(&args),
+            Self::Inject(args) => inject::run(&args),
             Self::List(args) => list::run(&args),
             Self::Events(args) => events::run(args),
             Self::Evlist(args) => evlist::run(args),

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use data::DataFile;
 use ferf_abi::{ByteOrder, Event, SampleType};
+pub use place::Replacement;
 
 use crate::Features;
 use crate::features::{Compression, EventDescriptions, GroupDescription};

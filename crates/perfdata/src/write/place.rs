@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
@@ -13,11 +13,44 @@ use crate::layout::{MAIN_FILE, data_file_number};
 /// Recordings hold stack contents and kernel addresses, so only their owner may read them.
 const PRIVATE: u32 = 0o600;
 
-/// Opens a FIFO or a device as it is, and anything else afresh.
-pub fn create_file(path: &Path) -> Result<File, WriteError> {
+/// A new file that takes the place of another only once it is whole. If it is dropped, the other stays.
+pub struct Replacement {
+    new: tempfile::TempPath,
+    place: PathBuf,
+}
+
+impl Replacement {
+    /// An empty file beside `place`; `None` if that is a FIFO or a device, which is written as it is.
+    pub fn of(place: &Path) -> io::Result<Option<Self>> {
+        if is_opened_in_place(place) {
+            return Ok(None);
+        }
+        let place = std::path::absolute(place)?;
+        let new = tempfile::NamedTempFile::with_prefix_in(".ferf-", place.parent().unwrap_or(&place))?;
+        Ok(Some(Self { new: new.into_temp_path(), place }))
+    }
+
+    /// Where to write it.
+    pub fn path(&self) -> &Path {
+        &self.new
+    }
+
+    /// Puts it in its place. What was there is kept as `.old`.
+    pub fn commit(self) -> Result<(), WriteError> {
+        make_room(&self.place)?;
+        Ok(self.new.persist(&self.place).map_err(|failure| failure.error)?)
+    }
+}
+
+fn is_opened_in_place(path: &Path) -> bool {
     // `/dev/stdout` leads to whatever the shell opened, and is not ours to rename.
     let is_descriptor = path.is_symlink() && (path.starts_with("/dev") || path.starts_with("/proc"));
-    if is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file() && !existing.is_dir()) {
+    is_descriptor || fs::metadata(path).is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
+}
+
+/// Opens a FIFO or a device as it is, and anything else afresh.
+pub fn create_file(path: &Path) -> Result<File, WriteError> {
+    if is_opened_in_place(path) {
         return Ok(OpenOptions::new().write(true).truncate(true).open(path)?);
     }
     // Whoever made an empty file for us, with mktemp say, may still hold it open.

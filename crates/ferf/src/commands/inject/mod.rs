@@ -1,0 +1,66 @@
+//! `ferf inject`: copies a recording through stages that add to it.
+
+mod build_ids;
+mod sink;
+mod stage;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use ferf_abi::{Chunk, Source};
+
+use self::build_ids::BuildIds;
+use self::sink::Sink;
+use self::stage::Failure;
+use super::record::output::choose;
+use crate::input::InputArgs;
+use crate::output;
+
+pub const EXAMPLES: &str = "Examples:
+  ferf inject -b -i perf.data -o with-ids.data     add the build ids of the sampled files
+  perf record -o - ./server | ferf inject -b -o perf.data";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+    /// Write here; "-" is standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// Add the build ids of the files that samples or their stacks fell in; from a pipe, of all mapped files
+    #[arg(short, long)]
+    build_ids: bool,
+    /// Add the build ids of all mapped files
+    #[arg(long)]
+    buildid_all: bool,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let destination = choose(&args.output, false)?;
+    let mut reader = args.input.open()?;
+    reader.deliver_traces();
+    let (header, failure) = (reader.header().clone(), Failure::default());
+    let unknown = |feature| format!("warning: feature {feature} is newer than ferf, and is not copied");
+    output::warn(header.unknown_features().map(unknown));
+
+    let mut source: Box<dyn Source> = Box::new(reader);
+    if args.build_ids || args.buildid_all {
+        let stage = BuildIds::new(&*source, args.buildid_all)?;
+        source = stage::after(source, stage, &failure);
+    }
+
+    let cannot_write = || format!("cannot write {}", args.output.display());
+    let mut sink = Sink::create(destination, header, source.description()).with_context(cannot_write)?;
+    let mut chunk = Chunk::default();
+    let damage = loop {
+        match source.fill(&mut chunk) {
+            Ok(true) => sink.write(&chunk).with_context(cannot_write)?,
+            end => break end.err(),
+        }
+    };
+    failure.check()?;
+    sink.finish().with_context(cannot_write)?;
+    output::warn_of_damage(damage);
+    Ok(ExitCode::SUCCESS)
+}
