@@ -5,12 +5,12 @@ use std::sync::Arc;
 use ferf_abi::sideband::{Comm, FileIdentity, Task};
 use ferf_abi::{
     AttrFlags, ByteOrder, Chunk, EventType, ReadFormat, Record, RecordType, Records, SampleId, Sideband,
-    Source,
+    Source, bpf,
 };
 use ferf_capture::{Mapped, Options, Session, Target};
 use ferf_events::{CallGraph, Plan, Sampling};
 use ferf_host::fake::{Fake, Opened};
-use ferf_host::{Errno, Stop, Subject};
+use ferf_host::{Errno, LoadedBpf, Stop, Subject};
 
 const ORDER: ByteOrder = ByteOrder::NATIVE;
 const COMMAND: Target = Target::Command(7);
@@ -383,4 +383,60 @@ fn what_was_running_is_described_with_build_ids() {
         ["[kernel.kallsyms]_text ffff0000+2000 2", "[ext4] ffff8000+1000 3", "[jbd2] ffff9000+1000 0"];
     let tasks = ["7/7 of 1", "/bin/a b 1000+2000 1", "//anon 5000+1000 0", "7/8 of 7"];
     assert_eq!(described.collect::<Vec<_>>(), [&kernel[..], &tasks].concat());
+}
+
+/// A program of one function, 16 bytes long, at the offsets that the kernel's `struct bpf_prog_info` has.
+fn bpf_program(id: u32, address: u64) -> LoadedBpf {
+    let answer = |info: &mut [u8], arrays: &mut [u8]| {
+        for (offset, value) in [(4, id), (16, 16), (104, 1), (108, 1), (180, 1)] {
+            info[offset..][..4].copy_from_slice(&value.to_ne_bytes());
+        }
+        for (pointer, value) in [(112, &address.to_ne_bytes()[..]), (120, &16u32.to_ne_bytes())] {
+            let place = u64::from_ne_bytes(*info[pointer..].first_chunk().unwrap());
+            if let Some(offset) = place.checked_sub(arrays.as_ptr().addr() as u64) {
+                arrays[offset as usize..][..value.len()].copy_from_slice(value);
+            }
+        }
+        Ok::<_, ()>(())
+    };
+    LoadedBpf { program: bpf::Program::fetch(answer).unwrap(), types: None }
+}
+
+#[test]
+fn bpf_programs_are_followed_past_one_that_is_gone_and_past_lost_records() {
+    let mut setup = Setup::new("0");
+    setup.options.follows_bpf = true;
+    setup.fake.set_bpf_programs(&[bpf_program(1, 0x1000), bpf_program(2, 0x2000)]);
+    let mut session = setup.open(&[], &COMMAND).unwrap();
+    let (own, others): (Vec<_>, Vec<_>) =
+        setup.fake.events().into_iter().partition(|event| has(event, AttrFlags::KSYMBOL));
+    assert_eq!((own.len(), &own[0].subject, others.len()), (1, &Subject::Everything, 1));
+
+    setup.fake.set_bpf_programs(&[bpf_program(2, 0x2000), bpf_program(4, 0x1000)]);
+    let gone = Sideband::BpfEvent { kind: bpf::LOAD, flags: 0, id: 3, tag: &[0; 8] };
+    for body in [gone, Sideband::Lost { id: 0, lost: 4 }] {
+        assert!(setup.fake.emit(own[0].descriptor, &record_of(&own[0], body)));
+    }
+    let records = setup.rest_of(&mut session);
+    let told = sideband(&records).filter_map(|body| match body {
+        Sideband::Ksymbol(symbol) => {
+            Some(format!("{}{:x}", ["+", "-"][usize::from(symbol.flags)], symbol.addr))
+        }
+        Sideband::BpfEvent { id, .. } => Some(id.to_string()),
+        _ => None,
+    });
+    assert_eq!(told.collect::<Vec<_>>().join(" "), "+1000 1 +2000 2 3 -1000 1 +1000 4");
+    let mut catalog = bpf::Catalog::default();
+    Records::new(&records, ORDER).for_each(|(_, record)| catalog.note(&record).unwrap());
+    assert_eq!(catalog.programs().keys().collect::<Vec<_>>(), [&1, &2, &4]);
+    assert_eq!(session.totals().lost(), 0);
+}
+
+#[test]
+fn a_user_who_may_not_read_bpf_programs_opens_nothing_more() {
+    let mut setup = Setup::new("0");
+    setup.options.follows_bpf = true;
+    let session = setup.open(&["cpu-clock"], &COMMAND).unwrap();
+    assert!(session.notices().is_empty());
+    assert!(matches!(&setup.fake.events()[..], [only] if has(only, AttrFlags::KSYMBOL)));
 }
