@@ -46,6 +46,11 @@ impl Mmap<'_> {
             [b"//anon", b"/dev/zero", b"/anon_hugepage", b"[stack", b"/SYSV", b"[heap]", b"[anon"];
         self.path.is_empty() || PREFIXES.iter().any(|prefix| self.path.starts_with(prefix))
     }
+
+    /// Whether it is the kind of memory that runtimes compile into. Some map theirs twice, through a file.
+    pub fn may_hold_generated_code(&self) -> bool {
+        self.is_anonymous() || self.path.starts_with(b"/memfd:") || self.path.starts_with(b"/dev/shm/")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ferf_abi::sideband::{BuildId, FileIdentity, HUGE_PAGE, Ksymbol, Mmap};
 use ferf_abi::{Description, printable};
-use ferf_binaries::{Binary, Code, Inode, Missing, Origin, SearchOptions, Symbol};
+use ferf_binaries::{Binary, Code, GeneratedFunction, Inode, Missing, Origin, SearchOptions, Symbol};
 use ferf_unwind::CallFrameInfo;
 use foldhash::HashMap;
 
@@ -61,6 +61,10 @@ enum Content {
     Loaded(Arc<Binary>),
     /// One function that the kernel announced, such as a trampoline.
     Announced(Symbol),
+    /// A function that a runtime has described, whose offsets are the addresses that it first had.
+    Compiled(Arc<Binary>, CallFrameInfo),
+    /// Generated code that has no name for this reason, unless a perf map on the disk gives one.
+    Nameless(Missing, Option<Arc<Binary>>),
     /// Anonymous memory with no code in it.
     Data,
 }
@@ -90,9 +94,13 @@ impl Object {
     /// The function or variable at an offset.
     pub fn symbol(&self, offset: u64) -> Result<Symbol, Unnamed> {
         match &self.content {
-            Content::File(binary, _) | Content::Loaded(binary) => {
+            Content::File(binary, _) | Content::Compiled(binary, _) | Content::Loaded(binary) => {
                 binary.symbol(offset).map_err(Unnamed::Binary)
             }
+            Content::Nameless(why, map) => match map.as_ref().map(|map| map.symbol(offset)) {
+                None | Some(Err(Missing::NoPerfMap)) => Err(Unnamed::Binary(*why)),
+                Some(found) => found.map_err(Unnamed::Binary),
+            },
             Content::Announced(symbol) => Ok(*symbol),
             Content::Data => Err(Unnamed::NotCode),
         }
@@ -117,9 +125,14 @@ impl Object {
         matches!(self.content, Content::File(..))
     }
 
+    pub(crate) fn is_elf_file(&self) -> bool {
+        matches!(&self.content, Content::File(binary, _) if binary.image().is_ok())
+    }
+
     pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
         match &self.content {
-            Content::File(binary, _) | Content::Loaded(binary) => Some(binary),
+            Content::File(binary, _) | Content::Compiled(binary, _) | Content::Loaded(binary) => Some(binary),
+            Content::Nameless(_, map) => map.as_ref(),
             _ => None,
         }
     }
@@ -127,7 +140,7 @@ impl Object {
     #[inline]
     pub(crate) fn call_frame_info(&self) -> Option<&CallFrameInfo> {
         match &self.content {
-            Content::File(_, info) => Some(info),
+            Content::File(_, info) | Content::Compiled(_, info) => Some(info),
             _ => None,
         }
     }
@@ -166,6 +179,27 @@ impl Object {
             None => [&self.full_name, &self.short_name].map(Cow::from),
         }
     }
+}
+
+/// What the generated functions of one process have in common.
+pub(crate) struct Home {
+    pid: i32,
+    search: Arc<SearchOptions>,
+}
+
+impl Home {
+    /// `id` is from [`Objects::next_id`].
+    pub fn function(&self, id: u32, function: Arc<GeneratedFunction>) -> Arc<Object> {
+        let binary = Arc::new(Binary::new(Origin::Generated(function), self.search.clone()));
+        let ([full_name, short_name], info) = (generated_names(self.pid), CallFrameInfo::new(binary.clone()));
+        let content = Content::Compiled(binary, info);
+        Arc::new(Object { id, full_name, short_name, content, unread_until: AtomicU64::new(0) })
+    }
+}
+
+/// The full and the short name that perf gives a process's generated code.
+fn generated_names(pid: i32) -> [String; 2] {
+    [format!("/tmp/perf-{pid}.map"), format!("[JIT] tid {pid}")]
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -219,13 +253,13 @@ impl Objects {
     pub fn for_user_mapping(&mut self, mmap: &Mmap<'_>) -> Arc<Object> {
         let is_executable = mmap.prot & PROT_EXEC != 0;
         if mmap.is_anonymous() && is_executable {
-            let path = format!("/tmp/perf-{}.map", mmap.pid);
+            let [path, short_name] = generated_names(mmap.pid);
             return self.find_or_add(
                 FileKey { inode: None, ..self.key(path.as_bytes(), mmap.identity) },
                 |this, key| {
                     let binary =
                         this.binary(Origin::PerfMap { pid: mmap.pid as u32, kept_as: key.build_id.clone() });
-                    (path, format!("[JIT] tid {}", mmap.pid), Content::Loaded(binary))
+                    (path, short_name, Content::Loaded(binary))
                 },
             );
         }
@@ -252,6 +286,35 @@ impl Objects {
             let name = if is_vdso { "[vdso]".into() } else { printable(path) };
             (name.to_string(), file_name(&name).to_owned(), content)
         })
+    }
+
+    pub fn for_nameless_code(&mut self, pid: i32, why: Missing, tries_map: bool) -> Arc<Object> {
+        let map = tries_map.then(|| self.binary(Origin::PerfMap { pid: pid as u32, kept_as: None }));
+        let [full_name, short_name] = generated_names(pid);
+        self.add(full_name, short_name, Content::Nameless(why, map))
+    }
+
+    pub fn home(&self, pid: i32) -> Arc<Home> {
+        Arc::new(Home { pid, search: self.search.clone() })
+    }
+
+    pub fn read_jit_dump(&self, mmap: &Mmap<'_>) -> Result<Vec<u8>, Missing> {
+        let inode = self.key(mmap.path, mmap.identity).inode;
+        ferf_binaries::read_jit_dump(mmap.pid as u32, &path_of(mmap.path), inode, &self.search)
+    }
+
+    /// Whether the recording is being made.
+    pub fn is_live(&self) -> bool {
+        self.search.held.is_some()
+    }
+
+    pub fn demangles(&self) -> bool {
+        self.search.demangle
+    }
+
+    pub fn next_id(&mut self) -> u32 {
+        self.count += 1;
+        self.count - 1
     }
 
     pub fn for_kernel_mapping(&mut self, mmap: &Mmap<'_>) -> Arc<Object> {
@@ -337,9 +400,8 @@ impl Objects {
     }
 
     fn add(&mut self, full_name: String, short_name: String, content: Content) -> Arc<Object> {
-        self.count += 1;
         Arc::new(Object {
-            id: self.count - 1,
+            id: self.next_id(),
             full_name,
             short_name,
             content,

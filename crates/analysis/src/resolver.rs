@@ -49,11 +49,16 @@ impl Addresses {
 
     #[inline(never)]
     fn look_up(&mut self, task: &Task<'_>, mode: CpuMode, address: u64, is_return: bool) -> (FrameId, bool) {
-        let segment = task.find(mode, address);
+        let mut segment = task.find(mode, address);
+        if is_return && segment.is_some_and(|segment| segment.is_generated) {
+            // Generated functions lie back to back, and a call may end one.
+            let calling = task.find(mode, address.wrapping_sub(1));
+            segment = calling.filter(|calling| calling.object.call_frame_info().is_some()).or(segment);
+        }
         let offset = address.wrapping_add(segment.map_or(0, |segment| segment.bias));
         let frame =
             self.table.intern(segment.map(|segment| &segment.object), offset, mode, is_return, address);
-        (frame, segment.is_some_and(|segment| segment.is_code))
+        (frame, segment.is_some_and(|segment| segment.is_code && !segment.is_generated))
     }
 }
 

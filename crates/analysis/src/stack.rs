@@ -27,6 +27,11 @@ impl StackWalker {
         }
     }
 
+    /// Lets the next walk read generated code from the sampled process, when the recording has come to `now`.
+    pub fn read_live_code(&mut self, sample: &Sample<'_>, now: u64) {
+        self.unwinder.live_code().turn_to(sample.pid, sample.time, now);
+    }
+
     /// Visits each frame's mode and address, innermost first, and says whether a user call returns there.
     #[inline]
     pub fn walk(&mut self, context: &SampleContext<'_, '_>, mut visit: impl FnMut(CpuMode, u64, bool)) {
@@ -133,7 +138,7 @@ fn branch_call_stack<'a>(sample: &Sample<'a>) -> impl Iterator<Item = u64> + use
 pub(crate) fn locator<'t>(task: &Task<'t>) -> impl FnMut(u64) -> Option<Located<'t>> {
     let mut last: Option<&'t Segment> = None;
     move |address| {
-        last = last.filter(|segment| segment.addresses.contains(&address));
+        last = last.filter(|segment| !segment.is_generated && segment.addresses.contains(&address));
         last = last.or_else(|| task.find(CpuMode::User, address).filter(|segment| segment.is_code));
         last.map(|Segment { object, bias, .. }| Located {
             id: object.id,

@@ -223,7 +223,7 @@ impl Binary {
                     other => other,
                 })
             }),
-            Origin::PerfMap { .. } => self.perf_map()?.find(offset).ok_or(Missing::NoSymbol),
+            Origin::PerfMap { .. } => self.perf_map()?.find(offset),
             Origin::Generated(function) => function.symbol(offset).ok_or(Missing::NoSymbol),
         }
     }

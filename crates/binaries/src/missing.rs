@@ -45,6 +45,18 @@ pub enum Missing {
     NoPerfMap,
     /// The map belongs to another user, who could have written anything into it.
     UntrustedPerfMap,
+    /// The map gives the address to several functions, and it is not known which had it at the time.
+    AmbiguousPerfMap,
+    /// The dump that the process mapped is gone.
+    NoJitDump,
+    /// The dump is another user's, or no regular file.
+    UntrustedJitDump,
+    /// The dump has a record that cannot be read, and nothing before it covers the address.
+    DamagedJitDump,
+    /// The dump gives the address to several functions, by a clock that is not the recording's.
+    UntimedJitDump,
+    /// The runtime described other code, but none at the address and time.
+    Undescribed,
     /// The recording names a function that the kernel compiled, and does not hold its code.
     BpfCodeNotRecorded,
     /// A generated function lies beyond the addresses of its machine.
@@ -77,7 +89,15 @@ impl Missing {
             }
             Self::NoCodeInPerfMap => "a perf map names generated code but does not hold it",
             Self::NoPerfMap => "the process wrote no /tmp/perf-PID.map for its generated code",
-            Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user",
+            Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user, or is no regular file",
+            Self::AmbiguousPerfMap => "the perf map gives the address to several functions, and has no times",
+            Self::NoJitDump => "the process's jit-PID.dump was not found",
+            Self::UntrustedJitDump => "jit-PID.dump belongs to another user, or is no regular file",
+            Self::DamagedJitDump => "jit-PID.dump is damaged",
+            Self::UntimedJitDump => {
+                "jit-PID.dump gives the address to several functions, by another clock than the recording's"
+            }
+            Self::Undescribed => "the runtime described no code at the address",
             Self::AddressOutOfRange => "the function lies beyond the addresses of its machine",
             Self::BpfCodeNotRecorded => {
                 "the recording has no code for it: the program was gone before the recorder could ask, or the recorder did not ask"
@@ -118,7 +138,16 @@ impl Missing {
             }
             Self::NoCodeInPerfMap => "have the runtime write a jitdump, as with node --perf-prof",
             Self::NoPerfMap => "turn on the runtime's perf map, as with node --perf-basic-prof",
-            Self::UntrustedPerfMap => "run as that user, or take ownership of the file if you trust it",
+            Self::UntrustedPerfMap | Self::UntrustedJitDump => {
+                "run as that user, or take ownership of the file if you trust it"
+            }
+            Self::AmbiguousPerfMap => "have the runtime write a jitdump, as with node --perf-prof",
+            Self::NoJitDump => {
+                "record with ferf, which keeps it, or put a copy under a folder named with --symfs"
+            }
+            Self::DamagedJitDump => "record again, with room on the disk for the dump",
+            Self::UntimedJitDump => "record with ferf, or with perf record -k monotonic",
+            Self::Undescribed => "let the runtime exit normally, so that it writes all that it has buffered",
             Self::AddressOutOfRange => "record again, since the function's description is damaged",
             Self::BpfCodeNotRecorded => {
                 "record as root without --no-bpf-event, while the program stays loaded"

@@ -1,19 +1,23 @@
 //! `/tmp/perf-PID.map`, in which a runtime lists the code that it has generated.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 
 use crate::cache::{Member, note_use};
-use crate::mapping::open_regular;
+use crate::jit::{open_trusted, read_all};
+use crate::live::Process;
 use crate::ranges::RangeIndex;
 use crate::text::{hex_number, split_word, trim_line};
-use crate::{ContainedMap, Missing, SearchOptions, Symbol, host};
+use crate::{GeneratedFunction, Machine, Missing, SearchOptions, Symbol, host};
 
-/// As much as an index can address.
-pub(crate) const SIZE_LIMIT: u64 = u32::MAX as u64;
+/// The functions of some whole lines of a map, in their order.
+pub fn perf_map_functions(text: &[u8], machine: Machine) -> impl Iterator<Item = Arc<GeneratedFunction>> {
+    lines(text).map(move |(_, Range { start, end }, name)| {
+        let (name, no_code) = (String::from_utf8_lossy(name).into(), || Err(Missing::NoCodeInPerfMap));
+        Arc::new(GeneratedFunction::new(name, start, end - start, machine, no_code))
+    })
+}
 
 pub(crate) struct PerfMap {
     text: Vec<u8>,
@@ -26,21 +30,26 @@ impl PerfMap {
     pub(crate) fn load(pid: u32, kept_as: Option<&[u8]>, options: &SearchOptions) -> Result<Self, Missing> {
         let kept = || {
             let copies = options.cached(kept_as?, Member::PerfMap.file_name());
-            copies.iter().find_map(|path| read_trusted(open_regular(path)).inspect(|_| note_use(path)).ok())
+            copies.iter().find_map(|path| open_trusted(path, None).inspect(|_| note_use(path)).ok())
         };
-        let in_container = || {
-            let map = host::is_recorded_host(options).then(|| ContainedMap::of(pid))?;
-            map.filter(|map| kept_as.is_none_or(|id| id == map.id()))?.read_changed()
+        let running = || {
+            let process = host::is_recorded_host(options).then(|| Process::of(pid))??;
+            kept_as.is_none_or(|id| process.id().as_deref() == Some(id)).then(|| process.open_map().ok())?
         };
         let path = format!("/tmp/perf-{pid}.map");
-        let here =
-            || read_trusted(open_regular(&options.rooted(&path)).or_else(|_| open_regular(path.as_ref())));
-        let text = match kept_as {
-            Some(_) => in_container().or_else(kept).map_or_else(here, Ok)?,
-            None => here().or_else(|missing| in_container().ok_or(missing))?,
+        let here = || match open_trusted(&options.rooted(&path), None) {
+            Err(Missing::FileNotFound) => open_trusted(path.as_ref(), None),
+            found => found,
         };
-        let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', &text).map(|newline| newline + 1));
-        let lines = starts.filter_map(|start| Some((parse(&text, start)?.0, start as u32))).collect();
+        let file = match kept_as {
+            Some(_) => running().or_else(kept).map_or_else(here, Ok),
+            None => here().or_else(|missing| running().ok_or(missing)),
+        };
+        let text = read_all(file.map_err(|missing| match missing {
+            Missing::FileNotFound => Missing::NoPerfMap,
+            other => other,
+        })?)?;
+        let lines = lines(&text).map(|(start, addresses, _)| (addresses, start as u32)).collect();
         Ok(Self { text, lines })
     }
 
@@ -48,11 +57,13 @@ impl PerfMap {
         &self.text
     }
 
-    /// The symbol at `address`. Runtimes reuse memory and only append to the map, so the last line wins.
-    pub(crate) fn find(&self, address: u64) -> Option<Symbol> {
-        let index = self.lines.at(address).pop()?;
-        let (Range { start, end }, _) = parse(&self.text, index as usize)?;
-        Some(Symbol { index, start, end })
+    /// The symbol at `address`. Runtimes reuse memory, and the map does not say when.
+    pub(crate) fn find(&self, address: u64) -> Result<Symbol, Missing> {
+        let (found, line) = (self.lines.at(address), |&index: &u32| parse(&self.text, index as usize));
+        let index = *found.last().ok_or(Missing::NoSymbol)?;
+        let (Range { start, end }, name) = line(&index).ok_or(Missing::NoSymbol)?;
+        let is_sole = found.iter().filter_map(line).all(|(_, other)| other == name);
+        is_sole.then_some(Symbol { index, start, end }).ok_or(Missing::AmbiguousPerfMap)
     }
 
     pub(crate) fn name(&self, index: u32) -> Cow<'_, str> {
@@ -60,18 +71,10 @@ impl PerfMap {
     }
 }
 
-fn read_trusted(file: io::Result<File>) -> Result<Vec<u8>, Missing> {
-    let file = file.map_err(|error| match error.into() {
-        Missing::FileNotFound => Missing::NoPerfMap,
-        other => other,
-    })?;
-    let owner = file.metadata()?.uid();
-    if owner != 0 && Some(owner) != host::user() {
-        return Err(Missing::UntrustedPerfMap);
-    }
-    let mut text = Vec::new();
-    file.take(SIZE_LIMIT).read_to_end(&mut text)?;
-    Ok(text)
+/// Each line that names something: its offset in `text`, its addresses and the name.
+fn lines(text: &[u8]) -> impl Iterator<Item = (usize, Range<u64>, &[u8])> {
+    let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text).map(|newline| newline + 1));
+    starts.filter_map(|start| parse(text, start).map(|(addresses, name)| (start, addresses, name)))
 }
 
 /// Parses the line `START SIZE NAME` at an offset in `text`.

@@ -26,9 +26,14 @@ impl<T: Copy + Ord> RangeIndex<T> {
     /// The values of the ranges that hold `address`, least first.
     pub(crate) fn at(&self, address: u64) -> Vec<T> {
         let mut found = Vec::new();
-        collect(&self.0, address, &mut found);
+        self.each_at(address, &mut |value| found.push(value));
         found.sort_unstable();
         found
+    }
+
+    /// Visits the same values, in no order.
+    pub(crate) fn each_at(&self, address: u64, visit: &mut impl FnMut(T)) {
+        collect(&self.0, address, visit);
     }
 }
 
@@ -38,14 +43,16 @@ fn set_reach<T>(nodes: &mut [Node<T>]) -> u64 {
     root.reach
 }
 
-fn collect<T: Copy>(nodes: &[Node<T>], address: u64, found: &mut Vec<T>) {
+fn collect<T: Copy>(nodes: &[Node<T>], address: u64, found: &mut impl FnMut(T)) {
     let (left, [root, right @ ..]) = nodes.split_at(nodes.len() / 2) else { return };
     if root.reach <= address {
         return;
     }
     collect(left, address, found);
     if root.range.start <= address {
-        found.extend((address < root.range.end).then_some(root.value));
+        if address < root.range.end {
+            found(root.value);
+        }
         collect(right, address, found);
     }
 }

@@ -83,7 +83,7 @@ impl Inode {
 
     /// Whether `file` is certainly another one. Overlays and subvolumes show `stat` other devices than
     /// they show the profiler, so nothing follows from a device that differs.
-    fn rules_out(&self, file: &File) -> bool {
+    pub(crate) fn rules_out(&self, file: &File) -> bool {
         let Ok(found) = file.metadata() else { return false };
         let reused = || inode_generation(file).is_some_and(|found| u64::from(found) != self.generation);
         found.dev() == libc::makedev(self.major, self.minor)

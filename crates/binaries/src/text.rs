@@ -13,5 +13,9 @@ pub(crate) fn split_word(text: &[u8]) -> (&[u8], &[u8]) {
 
 /// A hexadecimal number, with or without `0x`.
 pub(crate) fn hex_number(word: &[u8]) -> Option<u64> {
-    u64::from_str_radix(str::from_utf8(word.strip_prefix(b"0x").unwrap_or(word)).ok()?, 16).ok()
+    u64::from_str_radix(
+        str::from_utf8(word.strip_prefix(b"0x").or(word.strip_prefix(b"0X")).unwrap_or(word)).ok()?,
+        16,
+    )
+    .ok()
 }

@@ -6,6 +6,7 @@
 
 mod bpf;
 mod build_ids;
+mod clocks;
 mod copies;
 mod counting;
 mod drain;
@@ -31,6 +32,7 @@ use std::path::Path;
 use std::{env, io};
 
 pub use build_ids::{BuildIds, Mapped, MappingWatcher};
+pub use clocks::Clocks;
 pub use counting::{Counted, Counting, CountingOptions, count_command};
 pub use lookout::StackPointer;
 pub use remote::{CUT, Cuts, Remote};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferf_abi::bpf::{self, Catalog};
 use ferf_abi::sideband::{Comm, Mmap, Task};
-use ferf_abi::{ByteOrder, CpuMode, EventSet, Record, RecordType, SampleId, Sideband};
+use ferf_abi::{ByteOrder, CpuMode, EventSet, JitFile, JitPiece, Record, RecordType, SampleId, Sideband};
 
 const ORDER: ByteOrder = ByteOrder::NATIVE;
 /// Records stay as they are for this many nanoseconds, since a task is still sampled during its exit or exec.
@@ -36,13 +36,15 @@ pub struct Survivors {
     /// Records of the kernel's code and of control groups, by their type and address or id.
     global: BTreeMap<(RecordType, u64), Arc<[u8]>>,
     bpf: Catalog,
+    /// The pieces of each living runtime's files.
+    jit_pieces: BTreeMap<i32, Vec<u8>>,
 }
 
 impl Survivors {
     /// For a recording of these events.
     pub fn new(events: EventSet) -> Self {
-        let (recent, processes, global, bpf) = Default::default();
-        Self { events, recent, arrivals: 0, applied: 0, newest: [0; 2], processes, global, bpf }
+        let (recent, processes, global, bpf, jit_pieces) = Default::default();
+        Self { events, recent, arrivals: 0, applied: 0, newest: [0; 2], processes, global, bpf, jit_pieces }
     }
 
     /// Whether records of this type give names to the samples after them.
@@ -50,7 +52,15 @@ impl Survivors {
         use RecordType as R;
         matches!(
             kind,
-            R::MMAP | R::MMAP2 | R::COMM | R::FORK | R::EXIT | R::KSYMBOL | R::CGROUP | R::HEADER_BUILD_ID
+            R::MMAP
+                | R::MMAP2
+                | R::COMM
+                | R::FORK
+                | R::EXIT
+                | R::KSYMBOL
+                | R::CGROUP
+                | R::HEADER_BUILD_ID
+                | R::HEADER_EVENT_TYPE
         ) || matches!(kind, R::BPF_EVENT | R::HEADER_FEATURE)
     }
 
@@ -77,7 +87,7 @@ impl Survivors {
 
     /// Records that stand in for all that were noted.
     pub fn records(&self) -> Vec<u8> {
-        let mut out = Vec::new();
+        let mut out: Vec<u8> = self.jit_pieces.values().flatten().copied().collect();
         self.bpf.write_records(ORDER, &mut out);
         self.global.values().for_each(|bytes| self.write_untimed(bytes, None, &mut out));
         for (&pid, process) in &self.processes {
@@ -117,6 +127,13 @@ impl Survivors {
 
     fn apply(&mut self, bytes: &Arc<[u8]>) {
         self.applied += 1;
+        match Record::parse(bytes, ORDER).ok().and_then(|record| JitPiece::parse(&record)) {
+            Some(JitPiece { pid, file: JitFile::End, .. }) => return drop(self.jit_pieces.remove(&pid)),
+            Some(JitPiece { pid, .. }) => {
+                return self.jit_pieces.entry(pid).or_default().extend_from_slice(bytes);
+            }
+            None => {}
+        }
         let mut keep = |kind, key| _ = self.global.insert((kind, key), bytes.clone());
         match parse(bytes) {
             Some(Sideband::Mmap(mmap)) if mmap.mode == CpuMode::Kernel => keep(RecordType::MMAP, mmap.start),

@@ -25,7 +25,7 @@ use std::time::Duration;
 pub use aux_ring::AuxMemory;
 use ferf_abi::Attr;
 pub use handle::{Handle, Ring, Unread};
-pub use linux::{Linux, clock_now};
+pub use linux::{Linux, clock_now, ticks_now};
 pub use locale::number_marks;
 pub use punctual::wake_punctually;
 pub use rustix::io::Errno;

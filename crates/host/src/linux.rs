@@ -329,3 +329,12 @@ pub fn clock_now(clock: i32) -> Option<(u64, u64)> {
     };
     ask(libc::clock_gettime).zip(ask(libc::clock_getres))
 }
+
+/// The processor's time-stamp counter, where runtimes may stamp their dumps by one.
+pub fn ticks_now() -> Option<u64> {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    #[cfg(target_arch = "x86_64")]
+    return Some(unsafe { std::arch::x86_64::_rdtsc() });
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}

@@ -7,6 +7,7 @@ use foldhash::fast::RandomState;
 use hashbrown::{HashMap, HashTable};
 
 use crate::dwarf::{Context, Description};
+use crate::info::describe_generated;
 use crate::rule::{Cfa, Plan};
 use crate::{Arch, CallFrameInfo, End, Located, exidx, idioms};
 
@@ -98,6 +99,16 @@ impl Cache {
     }
 
     fn work_out(&mut self, place: Place, info: &CallFrameInfo) -> Result<u32, End> {
+        if let Some(function) = info.generated() {
+            let plan = Arch::from_elf_machine(function.machine.elf_machine).and_then(|arch| {
+                Some(describe_generated(function, arch, place.offset)?.plan_at(
+                    arch,
+                    place.offset,
+                    &mut self.context,
+                ))
+            });
+            return Ok(self.plans.intern(plan.unwrap_or(Plan::FramePointer)));
+        }
         let image = info.image().map_err(End::NoBinary)?;
         let arch = Arch::from_elf_machine(image.machine()).ok_or(End::NoRule)?;
         let address = image.address_of_offset(place.offset).ok_or(End::NoRule)?;

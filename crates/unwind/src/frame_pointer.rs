@@ -3,24 +3,27 @@
 //! The danger is code that keeps no record: the frame pointer is then an outer function's, and following
 //! it would drop a frame unseen. The checks below look for signs of that.
 
-use crate::cache::Cache;
 use crate::calls::{self, Call};
 use crate::registers::{Content, Reached};
 use crate::rule::Plan;
+use crate::undescribed::Code;
 use crate::{Arch, End, Located, Memory, Registers};
 
 /// A register that points further up the stack than this is taken to hold something else.
 const MAX_FRAME_SIZE: u64 = 1 << 20;
 /// How much of a frame is searched for a return address that the frame record would skip.
 const SCANNED_WORDS: usize = 32;
+/// The same for generated code, where a frame with no record may lie on many others.
+const SCANNED_GENERATED_WORDS: usize = 512;
 const MAX_FUNCTION_SIZE: u64 = 1 << 16;
 
 /// Moves `registers` to the frame that the frame pointer's record names. After an error they are as they were.
+/// `is_proven` if the code has shown that the record is the function's own.
 pub(crate) fn cross<'m>(
     registers: &mut Registers,
     stack: &impl Memory,
-    cache: &mut Cache,
-    locate: &mut impl FnMut(u64) -> Option<Located<'m>>,
+    code: &mut Code<'_, impl FnMut(u64) -> Option<Located<'m>>>,
+    is_proven: bool,
 ) -> Result<(), End> {
     let (arch, convention) = (registers.arch, registers.arch.convention());
     let word = u64::from(convention.word);
@@ -38,17 +41,27 @@ pub(crate) fn cross<'m>(
     let caller_record = read(record)?;
     let ip = read(record.wrapping_add(word))? & convention.code_mask;
 
-    let mut code = Code { arch, cache, locate };
     let callee = match code.call_before(ip).ok_or(End::NoRule)? {
         Call::Direct(distance) => Some(ip.wrapping_add_signed(distance)),
         Call::Other => None,
     };
-    if callee.is_some_and(|callee| code.is_described(callee) != Some(false)) {
+    if !is_proven && callee.is_some_and(|callee| code.is_described(callee) != Some(false)) {
         return Err(End::NoRule);
     }
-    let sp = registers.sp;
+    let (sp, is_generated) = (registers.sp, code.is_generated(registers.ip));
     let top_past_record = |top| if top == record { sp.wrapping_add(word) } else { sp };
     let skips_a_frame = match (registers.reached, convention.link) {
+        _ if is_proven => false,
+        // Were the record an outer function's, this one's return address would lie before it.
+        (_, None)
+            if is_generated && {
+                let mut frame =
+                    (sp..record).step_by(word as usize).take(SCANNED_GENERATED_WORDS).flat_map(read);
+                frame.any(|value| code.is_generated(value))
+            } =>
+        {
+            true
+        }
         (Reached::FramePointer, _) => false,
         // Before its prologue ends and after its epilogue begins, a function has a newer return address.
         (Reached::Interrupted, Some(link)) => {
@@ -70,18 +83,15 @@ pub(crate) fn cross<'m>(
 
     // Nothing says where the function saved the other registers.
     registers.known = 0;
+    let is_near = |saved: &u64| {
+        saved.wrapping_sub(record.wrapping_add(2 * word)) < MAX_FUNCTION_SIZE && saved.is_multiple_of(word)
+    };
+    registers.saved_sp = read(record.wrapping_sub(word)).ok().filter(|saved| is_generated && is_near(saved));
     registers.return_slot = record.wrapping_add(word);
     registers.set(convention.fp, Content::Value(caller_record));
     (registers.ip, registers.sp, registers.reached) =
         (ip, record.wrapping_add(2 * word), Reached::FramePointer);
     Ok(())
-}
-
-/// The sampled process's code.
-struct Code<'a, L> {
-    arch: Arch,
-    cache: &'a mut Cache,
-    locate: &'a mut L,
 }
 
 impl<'m, L: FnMut(u64) -> Option<Located<'m>>> Code<'_, L> {
@@ -90,10 +100,10 @@ impl<'m, L: FnMut(u64) -> Option<Located<'m>>> Code<'_, L> {
         Some(!matches!(self.cache.plan(&(self.locate)(address)?), Plan::FramePointer | Plan::Entry))
     }
 
-    fn call_before(&mut self, address: u64) -> Option<Call> {
+    pub(crate) fn call_before(&mut self, address: u64) -> Option<Call> {
         let place = (self.locate)(address.wrapping_sub(1))?;
-        // Generated code cannot be read; that it is mapped is all that can be checked.
-        if place.info.is_none() { Some(Call::Other) } else { calls::ending_at(self.arch, &place) }
+        // Runtimes also push return addresses themselves, so that it is mapped is all that can be checked.
+        if place.is_generated() { Some(Call::Other) } else { calls::ending_at(self.arch, &place) }
     }
 
     fn is_return(&mut self, address: u64) -> bool {

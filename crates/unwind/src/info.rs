@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use ferf_binaries::{Binary, Image, Missing};
+use ferf_binaries::{Binary, GeneratedFunction, Image, Missing, Origin};
 use gimli::{BaseAddresses, CieOrFde, DebugFrame, EhFrame, Endianity, RunTimeEndian, UnwindSection, Vendor};
 
 use crate::Arch;
@@ -55,6 +55,26 @@ impl CallFrameInfo {
         self.binary.image()
     }
 
+    pub(crate) fn generated(&self) -> Option<&GeneratedFunction> {
+        match self.binary.origin() {
+            Origin::Generated(function) => Some(function),
+            _ => None,
+        }
+    }
+
+    /// The code from an offset on, as far as it is at hand.
+    pub(crate) fn code_from(&self, offset: u64) -> Option<&[u8]> {
+        match self.generated() {
+            Some(function) => {
+                function.body().ok()?.code.get(usize::try_from(offset.checked_sub(function.address)?).ok()?..)
+            }
+            None => self
+                .image()
+                .ok()
+                .and_then(|image| image.bytes_at(image.address_of_offset(offset)?, usize::MAX)),
+        }
+    }
+
     pub(crate) fn imports(&self, image: &Image) -> &Imports {
         self.imports.get_or_init(|| Imports::read(image))
     }
@@ -104,6 +124,22 @@ impl CallFrameInfo {
         let offset = search(self.debug_frame_index.get_or_init(|| index(&section, &bases)), address)?;
         Some(Description { fde: parse(&section, &bases, offset)?, table: Table::Debug(section), bases })
     }
+}
+
+/// The entry that a runtime gave for an address in its function.
+pub(crate) fn describe_generated(
+    function: &GeneratedFunction,
+    arch: Arch,
+    address: u64,
+) -> Option<Description<'_>> {
+    let body = function.body().ok()?;
+    let mut section =
+        EhFrame::new(&body.unwind.as_ref()?.eh_frame, byte_order(function.machine.is_big_endian));
+    section.set_address_size(if function.machine.is_64 { 8 } else { 4 });
+    section.set_vendor(vendor(arch));
+    let bases = BaseAddresses::default().set_eh_frame(function.address.wrapping_add(body.unwind_offset()));
+    let fde = section.fde_for_address(&bases, address, EhFrame::cie_from_offset).ok()?;
+    Some(Description { fde, table: Table::Eh(section), bases })
 }
 
 /// Searches the table in `.eh_frame_hdr`, if it has the one encoding that linkers write: pairs of 32-bit

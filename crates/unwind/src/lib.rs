@@ -24,8 +24,10 @@ mod imports;
 mod info;
 mod registers;
 mod rule;
+mod shape;
 mod stack;
 mod twins;
+mod undescribed;
 mod walk;
 
 pub use arch::Arch;

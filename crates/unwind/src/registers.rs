@@ -28,6 +28,8 @@ pub struct Registers {
     pub(crate) reached: Reached,
     /// Where `ip` was read from, or zero.
     pub(crate) return_slot: u64,
+    /// The stack pointer as HotSpot's interpreter saves it, which moves the real one to make room for locals.
+    pub(crate) saved_sp: Option<u64>,
     /// Whether the frame has been visited, so that a resumed walk does not repeat it.
     pub(crate) visited: bool,
     /// The other registers, by slot.
@@ -75,6 +77,7 @@ impl Registers {
             sp,
             reached: Reached::Interrupted,
             return_slot: 0,
+            saved_sp: None,
             visited: false,
             values,
             known,

@@ -1,12 +1,13 @@
 //! The walk from a sample's frame to the root.
 
-use ferf_binaries::Missing;
+use ferf_binaries::{LiveCode, Missing};
 
 use crate::cache::Cache;
 use crate::callers::{Answers, Fit};
 use crate::registers::Reached;
 use crate::rule::{Kind, Plan};
-use crate::{Arch, CallFrameInfo, Memory, Registers, calls, frame_pointer};
+use crate::undescribed::{Code, Shapes};
+use crate::{Arch, CallFrameInfo, Memory, Registers, calls};
 
 /// How many steps of one walk may fail to move up the stack, as leaves, signals and switches of stack do.
 /// Every other step consumes some of the copy, so this makes each walk end.
@@ -24,6 +25,13 @@ pub struct Located<'m> {
     pub info: Option<&'m CallFrameInfo>,
     /// The address's offset in the file.
     pub offset: u64,
+}
+
+impl Located<'_> {
+    /// Whether a runtime made the code.
+    pub(crate) fn is_generated(&self) -> bool {
+        self.info.is_none_or(|info| info.generated().is_some())
+    }
 }
 
 /// One function's place on the stack.
@@ -66,6 +74,8 @@ pub enum End {
 #[derive(Default)]
 pub struct Unwinder {
     pub(crate) cache: Cache,
+    shapes: Shapes,
+    live: Option<LiveCode>,
     pub(crate) fits: Answers<Fit>,
     pub(crate) twins: Answers<Option<crate::Twin>>,
 }
@@ -74,6 +84,11 @@ impl Unwinder {
     /// An unwinder with an empty cache.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// From now on, generated code that no dump holds is read from the running process.
+    pub fn live_code(&mut self) -> &mut LiveCode {
+        self.live.get_or_insert_default()
     }
 
     /// Visits the frames from the innermost outwards. The first is visited even if it is not mapped.
@@ -150,7 +165,8 @@ impl Unwinder {
                     stalls += u32::from(registers.sp <= sp || !stack.surrounds(sp));
                 }
                 Plan::FramePointer | Plan::Entry => {
-                    frame_pointer::cross(registers, stack, &mut self.cache, locate)?
+                    let (cache, live) = (&mut self.cache, self.live.as_mut());
+                    Code { arch, cache, live, locate }.cross(registers, stack, &mut self.shapes)?
                 }
                 &Plan::Stop(end) => return Err(end),
             }

@@ -39,6 +39,8 @@ pub(crate) struct Batch {
     /// Its place among the batches.
     pub index: u64,
     pub timeline: Arc<Timeline>,
+    /// The newest time that had been read when it was released.
+    pub newest: u64,
     pub(super) chunks: Vec<Arc<Held>>,
     /// `None` for every record of the chunks, as they come.
     pub(super) items: Option<Vec<Item>>,

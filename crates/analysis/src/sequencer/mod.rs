@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use ferf_abi::sideband::BuildId;
-use ferf_abi::{Description, Record, RecordType, Sideband, Source};
+use ferf_abi::{Chunk, Description, JitPiece, Record, RecordType, Sideband, Source};
 
 pub(crate) use self::batch::Batch;
 use self::batch::{Amendment, Held, Item};
@@ -62,6 +62,8 @@ pub(crate) struct Sequencer<'a> {
     newest: u64,
     batches: u64,
     is_at_end: bool,
+    /// Once the first [`JitPiece`] has been met, whether the source could be read ahead for all of them.
+    has_all_pieces: Option<bool>,
 }
 
 impl<'a> Sequencer<'a> {
@@ -90,6 +92,7 @@ impl<'a> Sequencer<'a> {
             newest: 0,
             batches: 0,
             is_at_end: false,
+            has_all_pieces: None,
         }
     }
 
@@ -185,6 +188,8 @@ impl<'a> Sequencer<'a> {
                 BuildId::parse(record).map(|entry| self.builder.objects.note_build_id(entry)).map(|()| None)
             }
             RecordType::HEADER_FEATURE => self.builder.objects.bpf.note(record).map(|()| None),
+            RecordType::HEADER_EVENT_TYPE => return self.note_piece(record, stamp),
+            RecordType::TIME_CONV => return self.builder.jit_files.note_ticks(record),
             kind if kind.name().is_none() => {
                 return *self.summary.unknown_records.entry(kind.0).or_default() += 1;
             }
@@ -211,14 +216,45 @@ impl<'a> Sequencer<'a> {
         }
     }
 
+    /// Runtimes describe their code long after it has run, so pieces are fetched ahead where that is possible.
+    fn note_piece(&mut self, record: &Record<'_>, stamp: Stamp) {
+        let Some(piece) = JitPiece::parse(record) else { return };
+        let has_all = self.has_all_pieces.unwrap_or_else(|| self.fetch_pieces());
+        self.has_all_pieces = Some(has_all);
+        if !has_all {
+            self.queue_piece(&piece, record, stamp.position);
+        }
+    }
+
+    fn fetch_pieces(&mut self) -> bool {
+        let Some(mut again) = self.source.reopen() else { return false };
+        let (mut chunk, mut count) = (Chunk::default(), 0);
+        while again.fill(&mut chunk) == Ok(true) {
+            for (_, record) in chunk.records(self.description.order) {
+                if let Some(piece) = JitPiece::parse(&record) {
+                    self.builder.jit_files.foresee(&piece);
+                    self.queue_piece(&piece, &record, count);
+                    count += 1;
+                }
+            }
+        }
+        true
+    }
+
+    /// A piece takes effect after every other record of the moment at which its process was noticed.
+    fn queue_piece(&mut self, piece: &JitPiece<'_>, record: &Record<'_>, order: u64) {
+        self.pending.insert(Stamp { time: piece.known_at, position: order | 1 << 63 }, record.bytes.into());
+    }
+
     fn apply_pending(&mut self) {
         while let Some(entry) =
             self.pending.first_entry().filter(|entry| entry.key().time <= self.watermark.time())
         {
             let (stamp, bytes) = entry.remove_entry();
-            if let Ok(Some(sideband)) =
-                Record::parse(&bytes, self.description.order).and_then(|record| Sideband::parse(&record))
-            {
+            let Ok(record) = Record::parse(&bytes, self.description.order) else { continue };
+            if let Some(piece) = JitPiece::parse(&record) {
+                self.builder.apply_piece(&piece);
+            } else if let Ok(Some(sideband)) = Sideband::parse(&record) {
                 self.builder.apply(stamp, &sideband);
             }
         }
@@ -250,6 +286,7 @@ impl<'a> Sequencer<'a> {
         Some(Batch {
             index: self.batches,
             timeline: self.builder.snapshot(),
+            newest: self.newest,
             chunks: vec![held],
             items: None,
             amendments: Vec::new(),
@@ -286,6 +323,7 @@ impl<'a> Sequencer<'a> {
             Batch {
                 index: self.batches,
                 timeline: self.builder.snapshot(),
+                newest: self.newest,
                 chunks,
                 items: Some(items),
                 amendments,

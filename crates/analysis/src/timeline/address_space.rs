@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::history::{History, Stamp};
+use super::runtime::Runtime;
 use crate::Object;
 
 /// Names one arrangement of code. Two lookups of a code address in the same epoch give the same answer.
@@ -19,6 +20,22 @@ pub(crate) struct Segment {
     pub object: Arc<Object>,
     pub is_code: bool,
     pub since: Stamp,
+    /// Whether what is there can change with no record of it, as in a runtime's memory.
+    pub is_generated: bool,
+}
+
+impl Segment {
+    /// Generated code, wherever it is.
+    pub(super) fn of(object: Arc<Object>) -> Self {
+        Self {
+            addresses: 0..u64::MAX,
+            bias: 0,
+            object,
+            is_code: true,
+            since: Stamp::default(),
+            is_generated: true,
+        }
+    }
 }
 
 /// When a change happens, and what is needed to note it.
@@ -38,10 +55,23 @@ pub(crate) struct AddressSpace {
     /// Segments that were mapped over, with the time of that, oldest first.
     replaced: Vec<(Stamp, Segment)>,
     epochs: History<Epoch>,
+    /// What is known of the code that the process generates.
+    pub(super) runtime: Option<Arc<Runtime>>,
 }
 
 impl AddressSpace {
     pub fn find(&self, address: u64, at: Stamp) -> Option<&Segment> {
+        let mapping = self.mapping(address, at);
+        let generated = self.runtime.as_ref().filter(|_| mapping.is_some_and(|mapping| mapping.is_generated));
+        let found = generated.and_then(|runtime| runtime.find(address, at));
+        // A file in memory may also be a program.
+        let is_better = |found: &&Segment| {
+            found.object.call_frame_info().is_some() || mapping.is_some_and(|it| !it.object.is_elf_file())
+        };
+        found.filter(is_better).or(mapping)
+    }
+
+    pub(super) fn mapping(&self, address: u64, at: Stamp) -> Option<&Segment> {
         let holds = |segment: &&Segment| segment.addresses.contains(&address);
         let current = self.current.range(..=address).next_back().map(|(_, segment)| segment).filter(holds);
         let segment = current.filter(|segment| segment.since <= at).or_else(|| {
@@ -55,12 +85,13 @@ impl AddressSpace {
         self.epochs.at(at, span).copied()
     }
 
-    pub(super) fn fork(&self) -> Self {
+    pub(super) fn fork(&self, time: u64) -> Self {
         let mut epochs = History::default();
         if let Some(&epoch) = self.epochs.latest() {
             epochs.push(Stamp::default(), epoch, 0);
         }
-        Self { current: self.current.clone(), replaced: Vec::new(), epochs }
+        let runtime = self.runtime.as_ref().map(|parent| Arc::new(Runtime::forked(parent, time)));
+        Self { current: self.current.clone(), replaced: Vec::new(), epochs, runtime }
     }
 
     /// Maps `segment` over `addresses`, or leaves a hole there.

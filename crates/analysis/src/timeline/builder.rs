@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ferf_abi::sideband::{self, Ksymbol, Mmap};
-use ferf_abi::{CpuMode, Description, Sideband, printable};
-use ferf_binaries::SearchOptions;
+use ferf_abi::{CpuMode, Description, JitPiece, Sideband, printable};
+use ferf_binaries::{SearchOptions, is_jit_dump};
 use foldhash::HashMap;
 
 use super::address_space::Change;
+use super::jit_files::JitFiles;
+use super::runtime::Runtime;
 use super::{AddressSpace, Comm, Epoch, Segment, Stamp, Timeline};
 use crate::intern::Interner;
 use crate::object::Objects;
@@ -28,6 +30,7 @@ pub(crate) struct Labels {
 pub(crate) struct Builder {
     timeline: Arc<Timeline>,
     pub objects: Objects,
+    pub jit_files: JitFiles,
     labels: Labels,
     /// The number of live threads in each process whose start was recorded. Others may have threads unseen.
     live_threads: HashMap<i32, u32>,
@@ -43,6 +46,7 @@ impl Builder {
         let mut builder = Self {
             timeline: Arc::default(),
             objects: Objects::new(description, search),
+            jit_files: JitFiles::new(description),
             labels: Labels::default(),
             live_threads: HashMap::default(),
             exited: VecDeque::new(),
@@ -70,7 +74,13 @@ impl Builder {
             Sideband::Mmap(mmap) if matches!(mmap.mode, CpuMode::User | CpuMode::Unknown) => {
                 self.map_user(mmap)
             }
-            Sideband::Comm(comm) => self.rename(comm.tid, comm.name),
+            Sideband::Comm(comm) => {
+                self.rename(comm.tid, comm.name);
+                let space = self.timeline.processes.get(comm.pid).and_then(|spaces| spaces.latest());
+                if comm.is_exec && space.is_some_and(|space| space.runtime.is_some()) {
+                    runtime_of(&mut self.timeline, comm.pid, self.now).exec(self.now.time);
+                }
+            }
             Sideband::Fork(fork) => self.fork(fork),
             Sideband::Exit(exit) => self.exit(exit),
             Sideband::Ksymbol(symbol) => self.announce(symbol),
@@ -80,6 +90,15 @@ impl Builder {
                     .insert(*id, printable(path).into());
             }
             _ => {}
+        }
+    }
+
+    /// Applies a piece of a runtime's files, unless its pid has passed to another process.
+    pub fn apply_piece(&mut self, piece: &JitPiece<'_>) {
+        let born = self.timeline.processes.get(piece.pid).and_then(|spaces| spaces.last_change());
+        if born.is_some_and(|born| born.time <= piece.known_at) {
+            let runtime = runtime_of(&mut self.timeline, piece.pid, self.now);
+            self.jit_files.apply(piece, runtime, &mut self.objects);
         }
     }
 
@@ -107,7 +126,7 @@ impl Builder {
 
     fn map_user(&mut self, mmap: &Mmap<'_>) {
         let space = self.timeline.processes.get(mmap.pid).and_then(|spaces| spaces.latest());
-        let text = space.and_then(|space| space.find(mmap.start.saturating_add(mmap.len / 2), self.now));
+        let text = space.and_then(|space| space.mapping(mmap.start.saturating_add(mmap.len / 2), self.now));
         if text.is_some_and(|text| text.is_code && text.object.is_remapped_by(mmap, &text.addresses)) {
             return;
         }
@@ -115,14 +134,13 @@ impl Builder {
         let pgoff = if mmap.path == b"[vdso]" { 0 } else { mmap.pgoff };
         let bias = if object.is_file() { pgoff.wrapping_sub(mmap.start) } else { 0 };
         let addresses = mmap.start..mmap.start.saturating_add(mmap.len);
+        let (is_code, is_generated) = (mmap.is_code, mmap.is_code && mmap.may_hold_generated_code());
         let segment =
-            Segment { addresses: addresses.clone(), bias, object, is_code: mmap.is_code, since: change.at };
-        let spaces = Arc::make_mut(&mut self.timeline).processes.edit(mmap.pid);
-        if spaces.latest().is_none() {
-            spaces.push(change.at, AddressSpace::default(), 0);
-        }
-        if let Some(space) = spaces.latest_mut() {
-            space.replace(addresses, Some(segment), change);
+            Segment { addresses: addresses.clone(), bias, object, is_code, since: change.at, is_generated };
+        space_of(&mut self.timeline, mmap.pid, change.at).replace(addresses, Some(segment), change);
+        if is_code && is_jit_dump(mmap.path) {
+            let runtime = runtime_of(&mut self.timeline, mmap.pid, change.at);
+            self.jit_files.read_mapped(mmap, runtime, &mut self.objects);
         }
     }
 
@@ -131,8 +149,14 @@ impl Builder {
         // A recorder that may not see kernel addresses writes zeros, which stand for all of them.
         let is_hidden = mmap.start == 0 && mmap.len == 0 && mmap.path.starts_with(b"[kernel");
         let addresses = mmap.start..if is_hidden { u64::MAX } else { mmap.start.saturating_add(mmap.len) };
-        let segment =
-            Segment { addresses: addresses.clone(), bias: 0, object, is_code: true, since: change.at };
+        let segment = Segment {
+            addresses: addresses.clone(),
+            bias: 0,
+            object,
+            is_code: true,
+            since: change.at,
+            is_generated: false,
+        };
         Arc::make_mut(&mut Arc::make_mut(&mut self.timeline).kernel).replace(
             addresses,
             Some(segment),
@@ -150,6 +174,7 @@ impl Builder {
             object,
             is_code: true,
             since: change.at,
+            is_generated: false,
         });
         Arc::make_mut(&mut Arc::make_mut(&mut self.timeline).kernel).replace(addresses, segment, change);
     }
@@ -178,7 +203,7 @@ impl Builder {
             .get(fork.ppid)
             .and_then(|spaces| spaces.latest())
             .filter(|_| !fork.is_exec);
-        let space = parent.map(AddressSpace::fork).unwrap_or_default();
+        let space = parent.map(|parent| parent.fork(self.now.time)).unwrap_or_default();
         Arc::make_mut(&mut self.timeline).processes.edit(fork.pid).push(self.now, space, self.horizon);
         if fork.is_exec || self.now.time == 0 {
             self.live_threads.remove(&fork.pid);
@@ -207,4 +232,13 @@ impl Builder {
     pub fn note_loss(&mut self) {
         self.live_threads.clear();
     }
+}
+
+/// A process's present address space, which starts `now` if it has none.
+fn space_of(timeline: &mut Arc<Timeline>, pid: i32, now: Stamp) -> &mut AddressSpace {
+    Arc::make_mut(timeline).processes.edit(pid).latest_or_default(now)
+}
+
+fn runtime_of(timeline: &mut Arc<Timeline>, pid: i32, now: Stamp) -> &mut Runtime {
+    Arc::make_mut(space_of(timeline, pid, now).runtime.get_or_insert_default())
 }

@@ -42,8 +42,16 @@ impl<T> History<T> {
         self.changes.last().map(|(_, value)| value)
     }
 
-    pub fn latest_mut(&mut self) -> Option<&mut T> {
-        self.changes.last_mut().map(|(_, value)| value)
+    /// The latest value, which starts at `since` if there is none.
+    pub fn latest_or_default(&mut self, since: Stamp) -> &mut T
+    where
+        T: Default,
+    {
+        if self.changes.is_empty() {
+            self.changes.push((since, T::default()));
+        }
+        let last = self.changes.len() - 1;
+        &mut self.changes[last].1
     }
 
     pub fn last_change(&self) -> Option<Stamp> {

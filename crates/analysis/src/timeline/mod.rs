@@ -6,6 +6,8 @@
 mod address_space;
 mod builder;
 mod history;
+mod jit_files;
+mod runtime;
 mod shared_map;
 
 use std::borrow::Cow;

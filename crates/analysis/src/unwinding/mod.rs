@@ -73,6 +73,7 @@ pub fn run(
                 let mut parcel = Parcel::new(batch);
                 batch.visit(&description, &options.filter, summary, |visit| match visit.sample {
                     Some(context) if context.event.attr.has_stack_copy() => {
+                        rewriter.walker.read_live_code(context.sample, batch.newest);
                         rewriter.rewrite(&visit.record, &context, &stored[context.index].attr, &mut parcel);
                     }
                     _ => parcel.records.extend_from_slice(visit.record.bytes),

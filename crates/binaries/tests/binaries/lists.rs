@@ -68,7 +68,7 @@ fn a_useless_list_says_why() {
 }
 
 #[test]
-fn a_perf_map_gives_its_latest_line_if_it_is_ours() {
+fn a_perf_map_names_what_is_unambiguous_if_it_is_ours() {
     let dir = scratch();
     let options = Arc::new(SearchOptions { symfs: Some(dir.path().to_owned()), ..SearchOptions::default() });
     let at = |address| {
@@ -77,10 +77,16 @@ fn a_perf_map_gives_its_latest_line_if_it_is_ours() {
     assert_eq!(at(0), Err(Missing::NoPerfMap));
     let path = dir.path().join(format!("tmp/perf-{}.map", u32::MAX));
     fs::create_dir(path.parent().unwrap()).unwrap();
-    fs::write(&path, "1000 100 JS:old one\r\n\n0x1010 0x10 JS:new one\n20").unwrap();
-    assert_eq!(at(0x1010).as_deref(), Ok("JS:new one"));
+    fs::write(&path, "\u{feff}1000 100 JS:old one\r\n\n0x1010 0x10 JS:new one\n  0X2000\t 8   spaced  out \r\n2000 8 spaced  out\n20").unwrap();
+    assert_eq!(at(0x1010), Err(Missing::AmbiguousPerfMap));
+    assert_eq!(at(0x2007).as_deref(), Ok("spaced  out"));
     assert_eq!(at(0x1020).as_deref(), Ok("JS:old one"));
     assert_eq!(at(0x1100), Err(Missing::NoSymbol));
+    let moved = path.with_extension("moved");
+    fs::rename(&path, &moved).unwrap();
+    std::os::unix::fs::symlink(&moved, &path).unwrap();
+    assert_eq!(at(0x1020), Err(Missing::UntrustedPerfMap));
+    fs::rename(&moved, &path).unwrap();
     if std::os::unix::fs::chown(&path, Some(54321), None).is_err() {
         return skip("only root can give a file away");
     }

@@ -84,9 +84,7 @@ fn a_containers_perf_map_is_found_under_its_own_pid() {
     site.build("runtime.c", RUNTIME, "");
     site.run("$FERF record unshare -mpf sh -c 'mount -t tmpfs none /tmp; exec ./runtime'");
     site.assert_folded("generated_function");
-    site.run("$FERF archive; rm -r .debug");
-    assert!(!site.folded().contains("generated_function"));
-    site.run("$FERF archive --unpack");
+    site.run("rm -rf .debug");
     site.assert_folded("generated_function");
 }
 

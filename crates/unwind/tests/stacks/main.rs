@@ -82,11 +82,19 @@ fn debug_frame_serves_where_eh_frame_does_not() {
 
 #[test]
 fn frame_pointers_cross_undescribed_code() {
-    let Some(probe) = Probe::native(&["-O0", "-fno-omit-frame-pointer"]) else { return };
+    // At the end of a realigned function, libgcc itself loses a frame of such code.
+    let Some(probe) = Probe::native(&["-O0", "-fno-omit-frame-pointer", "-D_Alignas(n)="]) else { return };
     erase_eh_frame(&probe);
     assert!(whole_share(&probe) > 0.5);
     let (frames, _) = probe.walk(&mut Unwinder::new(), &probe.samples[20]);
     assert!(!frames[0].by_frame_pointer && frames[1].by_frame_pointer);
+}
+
+#[test]
+fn undescribed_code_with_no_frame_pointers_gives_no_wrong_frame() {
+    let Some(probe) = Probe::native(&["-fomit-frame-pointer"]) else { return };
+    erase_eh_frame(&probe);
+    whole_share(&probe);
 }
 
 #[test]

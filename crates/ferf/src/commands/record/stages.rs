@@ -1,5 +1,7 @@
 //! What records pass through between the rings and the file: unwinding, waiting time and the build-id cache.
 
+use std::time::SystemTime;
+
 use ferf_abi::live::LiveStacks;
 use ferf_abi::{Chunk, Event, Source};
 use ferf_analysis::unwinding;
@@ -7,7 +9,7 @@ use ferf_capture::waiting::Ledger;
 use ferf_capture::{Session, Target};
 use ferf_host::Stop;
 
-use super::keeper::Keeper;
+use super::keeper::{Keeper, WithRuntimes};
 use super::series::Series;
 use super::{Args, say, wall};
 
@@ -18,6 +20,8 @@ pub struct Stages {
     live: Option<LiveStacks>,
     ledger: Option<Ledger>,
     keeper: Keeper,
+    /// A time before the command started.
+    began: SystemTime,
 }
 
 impl Stages {
@@ -32,7 +36,7 @@ impl Stages {
         let ledger = args.wall.ledger(&events, target, args.switch_events);
         let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
         keeper.expect(&events, is_traced);
-        Ok(Self { events, unwinds, live, ledger, keeper })
+        Ok(Self { events, unwinds, live, ledger, began: SystemTime::now(), keeper })
     }
 
     /// Moves the session's records to the recording. Returns the share of whole stacks, if it unwinds.
@@ -44,6 +48,7 @@ impl Stages {
     ) -> anyhow::Result<Option<f64>> {
         let (keeper, mut ledger) = (&mut self.keeper, self.ledger.as_mut());
         let search = keeper.search();
+        let session = &mut WithRuntimes::new(session, self.began);
         let mut write = |records: &[u8], trace: &[u8]| {
             if !trace.is_empty() {
                 return recording.write_trace(records, trace).inspect_err(|_| stop.raise());

@@ -1,4 +1,4 @@
-//! The thread that copies binaries and containers' perf maps to the build-id cache.
+//! The thread that copies binaries to the build-id cache.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -10,24 +10,18 @@ use std::{env, panic};
 
 use anyhow::{Context, ensure};
 use ferf_abi::printable;
-use ferf_binaries::{Binary, Cache, ContainedMap, Item, Origin, SearchOptions, Tenure};
+use ferf_binaries::{Binary, Cache, Item, Origin, SearchOptions, Tenure};
 
 const LIMIT_VARIABLE: &str = "FERF_CACHE_MIB";
 const DEFAULT_LIMIT_MIB: u64 = 2048;
-/// How often perf maps are looked at.
+/// How often the cache is trimmed.
 const PAUSE: Duration = Duration::from_millis(200);
 /// Listing the kernel's symbols takes tens of milliseconds. A recording briefer than the first of these goes
 /// without them, and they wait for its end unless it outlasts the second, so that the program is not slowed.
 const KERNEL_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(10)];
-/// Copying perf maps takes at most one part in this many of the time.
-const MAP_SHARE: u32 = 20;
-/// Each map that is followed takes two descriptors.
-const MOST_MAPS: usize = 256;
 
 pub enum Job {
     Copy(Origin),
-    /// Copies a map as it grows, until its process ends.
-    Follow(ContainedMap),
     Finish,
 }
 
@@ -48,13 +42,9 @@ impl Filler {
         let (search, (jobs, waiting)) = (Arc::new(search.clone()), mpsc::channel());
         let work = move || {
             let cache = Cache::of(&search).filter(Cache::is_own);
-            Work { cache, search, limit, maps: Vec::new(), has_added: false, warning: None }.run(&waiting)
+            Work { cache, search, limit, has_added: false, warning: None }.run(&waiting)
         };
         Ok(Self { jobs, thread: Some(thread::Builder::new().name("ferf-cache".into()).spawn(work)?) })
-    }
-
-    pub fn jobs(&self) -> Sender<Job> {
-        self.jobs.clone()
     }
 
     pub fn add(&self, job: Job) {
@@ -78,7 +68,6 @@ struct Work {
     cache: Option<Cache>,
     search: Arc<SearchOptions>,
     limit: u64,
-    maps: Vec<ContainedMap>,
     has_added: bool,
     /// About the first copy that was needed and could not be made.
     warning: Option<String>,
@@ -88,7 +77,7 @@ impl Work {
     fn run(mut self, jobs: &Receiver<Job>) -> Option<String> {
         let (mut kernel, start, mut next_look) = (None, Instant::now(), Instant::now() + PAUSE);
         loop {
-            let job = if kernel.is_none() && self.maps.is_empty() && !self.has_added {
+            let job = if kernel.is_none() && !self.has_added {
                 jobs.recv().map_err(RecvTimeoutError::from)
             } else {
                 jobs.recv_timeout(next_look.saturating_duration_since(Instant::now()))
@@ -97,13 +86,10 @@ impl Work {
             match job {
                 Ok(Job::Copy(origin @ Origin::Kernel { .. })) => kernel = Some(origin),
                 Ok(Job::Copy(origin)) => self.copy(origin),
-                Ok(Job::Follow(map)) if self.maps.len() < MOST_MAPS => self.maps.push(map),
                 _ => {}
             }
             if next_look <= Instant::now() || is_last {
-                let began = Instant::now();
-                self.copy_maps();
-                next_look = Instant::now() + PAUSE.max(began.elapsed() * MAP_SHARE);
+                next_look = Instant::now() + PAUSE;
                 let delay = KERNEL_DELAYS[usize::from(!is_last)];
                 kernel.take_if(|_| start.elapsed() >= delay).into_iter().for_each(|kernel| self.copy(kernel));
                 if let (Some(cache), true) = (&self.cache, std::mem::take(&mut self.has_added)) {
@@ -131,18 +117,6 @@ impl Work {
         for item in items.iter().filter(|item| !item.is_packaged_debug_file()) {
             self.store(item, || (is_file && is_elsewhere()).then(|| origin.name()));
         }
-    }
-
-    fn copy_maps(&mut self) {
-        let mut maps = std::mem::take(&mut self.maps);
-        maps.retain_mut(|map| {
-            let is_running = map.is_running();
-            if let Some(item) = map.take_changed() {
-                self.store(&item, || Some("a container's perf map".into()));
-            }
-            is_running
-        });
-        self.maps = maps;
     }
 
     /// A failure is worth a warning only if the item is `needed`: a report could not name it otherwise.

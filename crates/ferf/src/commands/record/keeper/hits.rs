@@ -94,7 +94,7 @@ impl Hits {
     }
 }
 
-/// Modules are named from the kernel's list, and perf maps are followed whether they are hit or not.
+/// Modules are named from the kernel's list, and generated code from the recording itself.
 fn origin(mmap: &Mmap<'_>, id: &[u8]) -> Option<Origin> {
     let build_id = Some(id.to_vec());
     match mmap.path {

@@ -1,10 +1,11 @@
 //! Makes a recording's names outlive its processes and their files.
 //!
 //! Each mapped file is taken hold of as soon as its mapping is read. Those that samples then hit are copied to
-//! the build-id cache by a thread of their own.
+//! the build-id cache by a thread of their own. What runtimes write about their code goes into the recording.
 
 mod filler;
 mod hits;
+mod runtimes;
 mod watcher;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use ferf_host::machine;
 
 use self::filler::{Filler, Job};
 use self::hits::Hits;
+pub use self::runtimes::WithRuntimes;
 use self::watcher::Watcher;
 use super::Args;
 
@@ -44,7 +46,7 @@ impl Keeper {
             ..SearchOptions::default()
         };
         let filler = (wants_ids && caches).then(|| Filler::start(&search)).transpose()?;
-        let mut watcher = Watcher::new(held, filler.as_ref().map(Filler::jobs));
+        let mut watcher = Watcher::new(held);
         let cache = filler.map(|filler| (Hits::new(EventSet::new(Vec::new()), false), filler));
         Ok((Self { search, cache }, Box::new(move |mmap| watcher.see(mmap).filter(|_| wants_ids))))
     }
