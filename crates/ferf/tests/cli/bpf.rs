@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::process::Command;
 
 use ferf_testkit::{corpus, new_perf, old_perf, skip};
 
@@ -130,5 +131,68 @@ fn other_machines_recordings_have_their_lines() {
         for (function, line) in [("_mix", "hot.bpf.c:3"), ("_hot_filter", "hot.bpf.c:11")] {
             assert!(table.lines().any(|row| row.contains(function) && row.contains(line)), "{table}");
         }
+    }
+}
+
+#[test]
+fn annotate_shows_the_text_of_the_lines() {
+    let Some(site) = site() else { return };
+    site.run("$FERF record -q -N ./rounds 1 150");
+    let listing = site.run("$FERF annotate --stdio");
+    for text in ["do seed = inner(seed) / 3;", "while (++turn < 200);", "seed %= 2147483647;"] {
+        assert!(listing.contains(text), "no {text} in:\n{listing}");
+    }
+}
+
+/// Each instruction that objdump lists: its address, and its bytes with its mnemonic.
+fn instructions(listing: &str) -> Vec<(u64, String)> {
+    let instruction = |line: &str| {
+        let (address, rest) = line.trim().split_once(":\t")?;
+        let (bytes, text) = rest.split_once('\t')?;
+        Some((
+            u64::from_str_radix(address, 16).ok()?,
+            format!("{} {}", bytes.trim(), text.split_whitespace().next()?),
+        ))
+    };
+    listing.lines().filter_map(instruction).collect()
+}
+
+#[test]
+fn other_machines_programs_become_their_own_elf_files() {
+    let Some((corpus, objdump)) = corpus().zip(ferf_testkit::program("objdump")) else { return };
+    // The lines of each function, in the order of its code. The 32-bit Arm kernel places none.
+    let two: &[&[u32]] = &[&[9, 10, 11, 10, 12, 13], &[3, 4]];
+    for (machine, format, lines) in [
+        ("s390x-jit", "elf64-s390", two),
+        ("arm64", "elf64-littleaarch64", two),
+        ("armhf", "elf32-littlearm", &[&[]]),
+    ] {
+        let (folder, recorded) = (ferf_testkit::scratch(), corpus.join("machines").join(machine));
+        let mut annotate = crate::ferf();
+        annotate
+            .args(["annotate", "--emit-elf"])
+            .arg(folder.path())
+            .arg("-fi")
+            .arg(recorded.join("bpf.data"));
+        let listed = ferf_testkit::stdout(&mut annotate);
+        let mut files: Vec<_> = listed.lines().collect();
+        files.sort_by_key(|file| file.contains("_mix"));
+        assert_eq!(files.len(), lines.len(), "{listed}");
+        let mut code = Vec::new();
+        for (file, &lines) in files.into_iter().zip(lines) {
+            let listing = ferf_testkit::stdout(Command::new(&objdump).args(["-dz", file]));
+            assert!(listing.contains(format), "{listing}");
+            let own = instructions(&listing);
+            let addresses = own.iter().map(|(address, _)| format!("{address:#x}"));
+            let places = ferf_testkit::stdout(Command::new("addr2line").args(["-e", file]).args(addresses));
+            let mut found: Vec<_> =
+                places.lines().filter_map(|place| place.strip_prefix("hot.bpf.c:")).collect();
+            assert!(lines.is_empty() || found.len() == own.len(), "{places}");
+            found.dedup();
+            assert_eq!(found, lines.iter().map(u32::to_string).collect::<Vec<_>>(), "{file}");
+            code.extend(own.into_iter().map(|(_, text)| text));
+        }
+        let expected = instructions(&std::fs::read_to_string(recorded.join("bpf.jit.txt")).unwrap());
+        assert_eq!(code, expected.into_iter().map(|(_, text)| text).collect::<Vec<_>>(), "{machine}");
     }
 }

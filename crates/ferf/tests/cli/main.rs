@@ -8,6 +8,7 @@ mod corpus;
 mod damage;
 mod export;
 mod guest;
+mod inject;
 mod layers;
 mod pmu;
 mod raw;
