@@ -12,6 +12,8 @@ use ferf_binaries::{GeneratedBody, GeneratedFunction, GeneratedLine, Machine, Mi
 use ferf_kernel_types::Btf;
 use foldhash::HashMap;
 
+use crate::object::machine_of;
+
 /// A function, with the program and the BTF that describe it.
 struct Described {
     function: Function,
@@ -29,13 +31,8 @@ pub(crate) struct BpfFunctions {
 
 impl BpfFunctions {
     pub fn new(description: &Description) -> Self {
-        let machine = Machine {
-            elf_machine: description.elf_machine.unwrap_or(0),
-            is_64: !description.is_32_bit(),
-            is_big_endian: description.order == ferf_abi::ByteOrder::Big,
-        };
         let (catalog, elf_flags) = (description.bpf.clone(), description.elf_flags);
-        Self { catalog, machine, elf_flags, unjoined: HashMap::default() }
+        Self { catalog, machine: machine_of(description), elf_flags, unjoined: HashMap::default() }
     }
 
     /// Takes a record that may hold a program.

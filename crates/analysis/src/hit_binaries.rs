@@ -30,6 +30,11 @@ impl MappedBinaries {
         Self { objects: Objects::new(description, search), seen: HashSet::default() }
     }
 
+    /// The bytes of the jitdump that `mmap` maps.
+    pub fn read_jit_dump(&self, mmap: &Mmap<'_>) -> Result<Vec<u8>, ferf_binaries::Missing> {
+        self.objects.read_jit_dump(mmap)
+    }
+
     /// The binary whose code `mmap` maps, unless an earlier mapping had it.
     pub fn first_mapped_by(&mut self, mmap: &Mmap<'_>) -> Option<Arc<Binary>> {
         let object = match mmap.mode {

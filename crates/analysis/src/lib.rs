@@ -15,6 +15,7 @@ pub mod annotation;
 mod bpf;
 mod call_tree;
 mod dimension;
+mod dump_clocks;
 mod filter;
 mod folded;
 mod frame;
@@ -38,6 +39,7 @@ mod tracepoints;
 pub mod unwinding;
 
 pub use dimension::Dimension;
+pub use dump_clocks::DumpClocks;
 pub use filter::Filter;
 pub use folded::{FoldedStack, for_each_stack};
 pub use frame::{Frame, GAP, GAP_NAME, Line};

@@ -410,6 +410,15 @@ impl Objects {
     }
 }
 
+/// The machine that a recording was made on.
+pub(crate) fn machine_of(description: &Description) -> ferf_binaries::Machine {
+    ferf_binaries::Machine {
+        elf_machine: description.elf_machine.unwrap_or(0),
+        is_64: !description.is_32_bit(),
+        is_big_endian: description.order == ferf_abi::ByteOrder::Big,
+    }
+}
+
 fn path_of(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
 }

@@ -189,7 +189,7 @@ impl<'a> Sequencer<'a> {
             }
             RecordType::HEADER_FEATURE => self.builder.objects.bpf.note(record).map(|()| None),
             RecordType::HEADER_EVENT_TYPE => return self.note_piece(record, stamp),
-            RecordType::TIME_CONV => return self.builder.jit_files.note_ticks(record),
+            RecordType::TIME_CONV => return self.builder.jit_files.clocks.note_ticks(record),
             kind if kind.name().is_none() => {
                 return *self.summary.unknown_records.entry(kind.0).or_default() += 1;
             }

@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use ferf_abi::sideband::Mmap;
-use ferf_abi::{AttrFlags, ByteOrder, ClockMap, Description, JitFile, JitPiece, Record, SampleType};
+use ferf_abi::{ClockMap, Description, JitFile, JitPiece};
 use ferf_binaries::{GeneratedFunction, JitDump, JitEvent, Machine, Missing, Placement, perf_map_functions};
 use foldhash::HashMap;
 
 use super::Segment;
 use super::runtime::{Content, Placed, Runtime};
-use crate::object::{Home, Objects};
+use crate::DumpClocks;
+use crate::object::{Home, Objects, machine_of};
 
-const CLOCK_MONOTONIC: i32 = 1;
 const ANY_TIME: Range<u64> = 0..u64::MAX;
 /// How many nanoseconds a converted time may seem to lie after the moment at which it had been written.
 const CLOCK_SLACK: u64 = 1_000_000;
@@ -29,9 +29,7 @@ struct Kept {
 
 pub(crate) struct JitFiles {
     machine: Machine,
-    /// For a dump's times, if they are in nanoseconds; and if they are in ticks.
-    clocks: [Option<ClockMap>; 2],
-    has_kernel_clock: bool,
+    pub clocks: DumpClocks,
     /// By process, as far as the recording has been read ahead.
     kept: HashMap<i32, Kept>,
     /// The dumps that have more pieces to come, by process and number.
@@ -40,26 +38,12 @@ pub(crate) struct JitFiles {
 
 impl JitFiles {
     pub fn new(description: &Description) -> Self {
-        let attrs = || description.events.iter().map(|event| &event.attr);
-        let is_timed = attrs().all(|attr| attr.sample_type.contains(SampleType::TIME));
-        let chosen =
-            attrs().find(|attr| attr.flags.contains(AttrFlags::USE_CLOCKID)).map(|attr| attr.clockid);
         Self {
-            machine: Machine {
-                elf_machine: description.elf_machine.unwrap_or(0),
-                is_64: !description.is_32_bit(),
-                is_big_endian: description.order == ByteOrder::Big,
-            },
-            clocks: [(is_timed && chosen == Some(CLOCK_MONOTONIC)).then_some(ClockMap::SAME), None],
-            has_kernel_clock: is_timed && chosen.is_none(),
+            machine: machine_of(description),
+            clocks: DumpClocks::new(description),
             kept: HashMap::default(),
             readers: HashMap::default(),
         }
-    }
-
-    /// Takes a TIME_CONV record, which relates ticks to the kernel's own clock.
-    pub fn note_ticks(&mut self, record: &Record<'_>) {
-        self.clocks[1] = ClockMap::of_ticks(record).filter(|_| self.has_kernel_clock);
     }
 
     /// Notes a piece that is yet to be applied.
@@ -94,7 +78,7 @@ impl JitFiles {
         };
         let mut dump = JitDump::new(objects.demangles());
         let events = dump.read(bytes);
-        let clock = clock.or_else(|| self.clocks[usize::from(dump.header()?.has_ticks)]);
+        let clock = clock.or_else(|| self.clocks.of(dump.header()?));
         add_dumped(runtime, mmap.pid, events, clock, ANY_TIME, objects);
         runtime.fault = Some(if dump.is_damaged() { Missing::DamagedJitDump } else { Missing::Undescribed });
         explain(runtime, mmap.pid, objects);

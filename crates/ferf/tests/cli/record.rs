@@ -246,7 +246,7 @@ fn attrs_are_those_of_the_newest_perf() {
         "-e cpu-clock -a",
         "-C 0 -e cpu-clock:ppp,cs:GI,cs:H,cs:k",
     ] {
-        bench.record(&format!("{flags} true"));
+        bench.record(&format!("--no-bpf-event {flags} true"));
         bench.perf(&bench.perfs[1], &format!("record --no-bpf-event -N -o theirs {flags} true"));
         assert_eq!(attrs("perf.data"), attrs("theirs"), "{flags}");
     }

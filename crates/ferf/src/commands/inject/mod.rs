@@ -1,6 +1,8 @@
 //! `ferf inject`: copies a recording through stages that add to it.
 
 mod build_ids;
+mod dumps;
+mod jit;
 mod sink;
 mod stage;
 
@@ -8,9 +10,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use ferf_abi::{Chunk, Source};
+use ferf_abi::Chunk;
 
 use self::build_ids::BuildIds;
+use self::jit::Jit;
 use self::sink::Sink;
 use self::stage::Failure;
 use super::record::output::choose;
@@ -18,7 +21,8 @@ use crate::input::InputArgs;
 use crate::output;
 
 pub const EXAMPLES: &str = "Examples:
-  ferf inject -b -i perf.data -o with-ids.data     add the build ids of the sampled files
+  ferf inject -b -i perf.data -o ids.data      add the build ids of the sampled files
+  ferf inject --jit -i perf.data -o jit.data   let perf name and annotate generated code
   perf record -o - ./server | ferf inject -b -o perf.data";
 
 #[derive(clap::Args)]
@@ -34,6 +38,9 @@ pub struct Args {
     /// Add the build ids of all mapped files
     #[arg(long)]
     buildid_all: bool,
+    /// Write each function of each jitdump as jitted-PID-INDEX.so, and add its mapping
+    #[arg(short, long)]
+    jit: bool,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -44,11 +51,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let unknown = |feature| format!("warning: feature {feature} is newer than ferf, and is not copied");
     output::warn(header.unknown_features().map(unknown));
 
-    let mut source: Box<dyn Source> = Box::new(reader);
-    if args.build_ids || args.buildid_all {
-        let stage = BuildIds::new(&*source, args.buildid_all)?;
-        source = stage::after(source, stage, &failure);
-    }
+    // Stages are made first, since only the recording itself can be read twice.
+    let beside =
+        std::path::absolute(if args.output.starts_with("/dev") { "-".as_ref() } else { &*args.output })?;
+    let jit = args.jit.then(|| Jit::new(&reader, beside.with_file_name(""))).transpose()?;
+    let wants_ids = args.build_ids || args.buildid_all;
+    let build_ids = wants_ids.then(|| BuildIds::new(&reader, args.buildid_all)).transpose()?;
+    let source = stage::after(Box::new(reader), jit, &failure);
+    let mut source = stage::after(source, build_ids, &failure);
 
     let cannot_write = || format!("cannot write {}", args.output.display());
     let mut sink = Sink::create(destination, header, source.description()).with_context(cannot_write)?;

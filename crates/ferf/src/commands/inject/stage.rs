@@ -30,8 +30,9 @@ impl Failure {
     }
 }
 
-/// The records of `source`, as `stage` edits them. They end early if it fails.
-pub fn after(source: Box<dyn Source>, stage: impl Stage, failure: &Failure) -> Box<dyn Source> {
+/// The records of `source`, as `stage` edits them if there is one. They end early if it fails.
+pub fn after(source: Box<dyn Source>, stage: Option<impl Stage>, failure: &Failure) -> Box<dyn Source> {
+    let Some(stage) = stage else { return source };
     Box::new(Staged { source, stage, failure: failure.clone(), spare: Vec::new(), end: None })
 }
 
