@@ -16,12 +16,12 @@ const FLAT: (&str, &[&str]) = ("flat report", &["report", "--stdio", "--no-child
 const REPORT: (&str, &[&str]) = ("report", &["report", "--stdio"]);
 const SCRIPT: (&str, &[&str]) = ("script", &["script"]);
 
-struct Recording {
-    name: &'static str,
-    file: &'static str,
-    flags: &'static [&'static str],
-    workload: fn(&Setup) -> anyhow::Result<Vec<OsString>>,
-    jobs: &'static [(&'static str, &'static [&'static str])],
+pub struct Recording {
+    pub name: &'static str,
+    pub file: &'static str,
+    pub flags: &'static [&'static str],
+    pub workload: fn(&Setup) -> anyhow::Result<Vec<OsString>>,
+    pub jobs: &'static [(&'static str, &'static [&'static str])],
 }
 
 const RECORDINGS: [Recording; 4] = [
@@ -96,7 +96,7 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
 }
 
 /// The older perf records, since it cannot read the newer one's files.
-fn record(setup: &Setup, recording: &Recording) -> anyhow::Result<PathBuf> {
+pub fn record(setup: &Setup, recording: &Recording) -> anyhow::Result<PathBuf> {
     let file = setup.dir.join(recording.file);
     if !file.exists() {
         eprintln!("recording {}", recording.name);
@@ -109,7 +109,7 @@ fn record(setup: &Setup, recording: &Recording) -> anyhow::Result<PathBuf> {
 }
 
 /// A perf that has already taken longer than the other is stopped.
-fn faster_perf<'a>(setup: &'a Setup, arguments: &[OsString]) -> anyhow::Result<(&'a str, Cost)> {
+pub fn faster_perf<'a>(setup: &'a Setup, arguments: &[OsString]) -> anyhow::Result<(&'a str, Cost)> {
     let mut best: Option<(&str, Cost)> = None;
     for perf in &setup.perfs {
         let limit = best.map_or(MAX_SECONDS, |(_, cost)| cost.seconds + 0.2);

@@ -1,6 +1,7 @@
 //! Times ferf beside perf and samply on real programs. docs/benchmark.md has the method and the figures.
 
 mod analysis;
+mod annotation;
 mod counting;
 mod measure;
 mod recorder;
@@ -28,6 +29,7 @@ fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     let setup = Setup::new(&cli.dir)?;
     analysis::run(&setup, &cli.only)?;
+    annotation::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;
     counting::run(&setup, &cli.only)
 }

@@ -389,6 +389,13 @@ impl Binary {
         }
     }
 
+    /// Expands compressed line tables, which one thread may do while another starts on [`Self::source`].
+    pub fn expand_lines(&self) {
+        if let Some(file) = self.image().ok().and_then(Image::dwarf_file) {
+            [".debug_line", ".debug_str", ".debug_rnglists"].iter().for_each(|name| _ = file.data_of(name));
+        }
+    }
+
     /// When its file was last written.
     pub fn modified(&self) -> Option<SystemTime> {
         self.image().ok()?.elf.path.metadata().ok()?.modified().ok()

@@ -84,7 +84,7 @@ pub struct Instruction<'a> {
     pub branch: Option<Branch>,
     /// Where a direct branch leads.
     pub target: Option<u64>,
-    /// The address of an x86 operand in memory that is relative to the instruction.
+    /// An address that the operands give only as a distance: from `%rip`, or from an `auipc` just before.
     pub reference: Option<u64>,
 }
 

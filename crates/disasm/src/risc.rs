@@ -9,6 +9,8 @@ pub(crate) struct Printer {
     /// The order of an instruction's bytes. Arm's and RISC-V's are little-endian whatever their data is.
     is_big_endian: bool,
     capstone: Option<Capstone>,
+    /// If the latest instruction was RISC-V's `auipc`, its address and its word.
+    upper: Option<(u64, u32)>,
 }
 
 impl Printer {
@@ -29,6 +31,7 @@ impl Printer {
             isa,
             is_big_endian,
             capstone: Capstone::new_raw(arch, mode, extra.into_iter(), Some(endian)).ok(),
+            upper: None,
         }
     }
 
@@ -72,6 +75,18 @@ impl Printer {
         Some((kind, distance.map(|distance| address.wrapping_add_signed(distance) & mask)))
     }
 
+    /// The address that RISC-V makes of an `auipc` and the call, addition or load after it.
+    fn reference(&mut self, bytes: &[u8], address: u64) -> Option<u64> {
+        let is_risc_v = matches!(self.isa, Isa::RiscV32 | Isa::RiscV64);
+        let word = if is_risc_v && bytes.len() == 4 { self.number(bytes) } else { 0 };
+        let (start, upper) =
+            std::mem::replace(&mut self.upper, (word & 0x7f == 0x17).then_some((address, word)))?;
+        let adds = matches!(word & 0x7f, 0x03 | 0x67) || word & 0x707f == 0x13;
+        let distance = i64::from(upper as i32 & !0xfff) + i64::from(word as i32 >> 20);
+        (adds && start.wrapping_add(4) == address && upper >> 7 & 31 == word >> 15 & 31)
+            .then(|| start.wrapping_add_signed(distance))
+    }
+
     /// Whether Capstone knows the instruction.
     fn word(&self, bytes: &[u8], address: u64, text: &mut Text) -> Option<()> {
         let mut instructions = self.capstone.as_ref()?.disasm_iter(bytes, address).ok()?;
@@ -95,6 +110,6 @@ impl Printer {
             let others = text.operands.rfind(", ").map_or(0, |comma| comma + 2);
             text.operands.truncate(others);
         }
-        text.instruction(bytes.len(), branch)
+        Instruction { reference: self.reference(bytes, address), ..text.instruction(bytes.len(), branch) }
     }
 }

@@ -29,6 +29,11 @@ pub fn program(name: &str) -> Option<PathBuf> {
     env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file()).or_else(|| missing(name))
 }
 
+/// A file that a package installs.
+pub fn installed(path: &str) -> Option<PathBuf> {
+    Some(PathBuf::from(path)).filter(|path| path.exists()).or_else(|| missing(path))
+}
+
 /// The distribution's perf, which stands for older releases.
 pub fn old_perf() -> Option<PathBuf> {
     program("perf")

@@ -205,8 +205,16 @@ impl<'a> Annotator<'a> {
         if sampled.last().is_some_and(|&last| last >= code.bytes.len()) {
             return Err(Missing::NoCode.into());
         }
-        let mut instructions = listing::decode(&code, &sampled, self.spec)?;
-        listing::link(&mut instructions, &code, function, &self.profile.callees);
+        let binary = function.object.binary().filter(|_| self.spec.lines);
+        let list = || {
+            let mut instructions = listing::decode(&code, &sampled, self.spec)?;
+            listing::link(&mut instructions, &code, function, &self.profile.callees);
+            binary.inspect(|binary| binary.expand_lines());
+            Ok::<_, NoListing>(instructions)
+        };
+        // Opening the debug information takes longer than all the rest, so it starts first.
+        let mut instructions =
+            self.profile.pool.join(|| binary.map(|binary| binary.source(offsets.start)), list).1?;
         let mut misaligned_samples = 0;
         for (hit, &index) in function.hits.iter().zip(&sampled) {
             let at = instructions.partition_point(|instruction| instruction.bytes.end <= index);
@@ -215,7 +223,7 @@ impl<'a> Annotator<'a> {
             instruction.weights[hit.event] += hit.weight;
             misaligned_samples += if instruction.bytes.start == index { 0 } else { hit.weight.samples };
         }
-        let gaps = match function.object.binary().filter(|_| self.spec.lines) {
+        let gaps = match binary {
             Some(binary) => {
                 let files = self.spec.source_text.then_some(self.sources);
                 self.profile.pool.install(|| source::place(&mut instructions, binary, offsets.start, files))

@@ -2,7 +2,7 @@
 
 mod flow;
 
-use iced_x86::{Formatter, GasFormatter, IntelFormatter, MemorySizeOptions};
+use iced_x86::{Formatter, GasFormatter, IntelFormatter, MemorySizeOptions, Register};
 
 pub use flow::{Bits, Classified, Far, Flow, Undecodable, classify};
 
@@ -28,7 +28,6 @@ impl Printer {
         options.set_rip_relative_addresses(true);
         options.set_show_branch_size(false);
         options.set_branch_leading_zeros(false);
-        options.set_always_show_scale(true);
         options.set_show_zero_displacements(true);
         if syntax == Syntax::Intel {
             options.set_memory_size_options(MemorySizeOptions::Always);
@@ -56,7 +55,14 @@ impl Printer {
             _ => None,
         };
         self.formatter.format_mnemonic(&instruction, &mut text.mnemonic);
+        if instruction.is_call_near_indirect() || instruction.is_jmp_near_indirect() {
+            // The size of the target goes without saying.
+            let has_size =
+                ["callq", "calll", "jmpq", "jmpl"].iter().any(|name| text.mnemonic.ends_with(name));
+            text.mnemonic.truncate(text.mnemonic.len() - usize::from(has_size));
+        }
         if !matches!(branch, Some((_, Some(_)))) {
+            self.formatter.options_mut().set_always_show_scale(instruction.memory_index() != Register::None);
             self.formatter.format_all_operands(&instruction, &mut text.operands);
         }
         Instruction {

@@ -1,5 +1,6 @@
 //! Tests of the `ferf` binary, beside both perfs.
 
+mod annotate;
 mod bpf;
 mod compare;
 mod container;

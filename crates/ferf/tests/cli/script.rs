@@ -114,7 +114,7 @@ fn what_cannot_be_printed_is_refused_by_name() {
         "Samples for 'cpu-clock:u' event do not have ADDR attribute set. Cannot print 'addr' field.";
     for (flags, words) in [
         ("-F pid,event,addr,ip", lacks_address),
-        ("-F +disasm", "'disasm'"),
+        ("-F +brcntr", "'brcntr'"),
         ("-F comm,+pid", "cannot be mixed"),
         ("-F symoff", "'sym'"),
         ("--time 2,1", "--time"),

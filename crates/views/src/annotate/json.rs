@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use ferf_analysis::annotation::{Annotation, Instruction, NoListing, Place, Target};
 use ferf_analysis::{Profile, Weight};
 use ferf_disasm::Branch;
-use serde_json::{Value as Json, json};
+use serde::Serialize;
+use serde_json::json;
 
-use super::hot_lines::{hot_lines, own_line};
+use super::hot_lines::{HotLine, hot_lines, own_line};
 use super::{Page, bytes_text, caveats, instruction_text};
 use crate::report::open_list;
 
@@ -35,74 +36,109 @@ pub(super) fn function(page: &Page<'_>, annotation: &Result<Annotation, NoListin
             return head.to_string().into_bytes();
         }
     };
-    let lines = hot_lines(page, annotation);
-    let lines = lines
-        .iter()
-        .filter_map(|hot| Some(weighed(page, place(own_line(hot.instruction)?.0), hot.weights[0])));
-    head["address"] = address(annotation.address);
+    let line = |hot: &HotLine<'_>| {
+        let place = PlaceJson::new(own_line(hot.instruction)?.0);
+        serde_json::to_value(Weighed::new(page, place, hot.weights[0])).ok()
+    };
+    head["address"] = address(annotation.address).into();
     head["elf_machine"] = annotation.machine.elf_machine.into();
     head["notes"] = caveats(annotation).into();
-    head["lines"] = lines.collect();
+    head["lines"] = hot_lines(page, annotation).iter().filter_map(line).collect();
     let mut out = Vec::new();
     let _ = open_list(&mut out, &head, "instructions");
-    for (number, each) in annotation.instructions.iter().enumerate() {
+    for (number, instruction) in annotation.instructions.iter().enumerate() {
         out.extend_from_slice(if number == 0 { b"\n" } else { b",\n" });
-        let _ = serde_json::to_writer(
-            &mut out,
-            &weighed(page, instruction(page, annotation, each), each.weight(event)),
-        );
+        let object = InstructionJson::new(page, annotation, instruction);
+        let _ = serde_json::to_writer(&mut out, &Weighed::new(page, object, instruction.weight(event)));
     }
     out.extend_from_slice(b"\n]}");
     out
 }
 
 /// A string, since many readers of JSON round numbers above 2^53.
-fn address(address: u64) -> Json {
-    format!("{address:#x}").into()
+fn address(address: u64) -> String {
+    format!("{address:#x}")
 }
 
-fn weighed(page: &Page<'_>, mut object: Json, weight: Weight) -> Json {
-    object["samples"] = weight.samples.into();
-    object["period"] = weight.period.into();
-    object["percent"] = page.percent(page.section.events[0], weight).into();
-    object
+#[derive(Serialize)]
+struct Weighed<T> {
+    #[serde(flatten)]
+    object: T,
+    samples: u64,
+    period: u64,
+    percent: f64,
 }
 
-fn place(Place { function, file, line, text }: &Place) -> Json {
-    json!({ "function": function.as_deref(), "file": file.as_deref(), "line": line, "text": text.as_deref() })
+impl<T> Weighed<T> {
+    fn new(page: &Page<'_>, object: T, weight: Weight) -> Self {
+        let Weight { samples, period } = weight;
+        Self { object, samples, period, percent: page.percent(page.section.events[0], weight) }
+    }
 }
 
-fn target(target: &Target) -> Json {
-    let (symbol, offset) = target.label.as_ref().map(|label| (&*label.name, label.offset)).unzip();
-    json!({ "address": target.address.map(address), "symbol": symbol, "offset": offset })
+#[derive(Serialize)]
+struct PlaceJson<'a> {
+    function: Option<&'a str>,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    text: Option<&'a str>,
 }
 
-fn instruction(page: &Page<'_>, annotation: &Annotation, instruction: &Instruction) -> Json {
-    let (mut bytes, mut text) = (Vec::new(), Vec::new());
-    bytes_text(&mut bytes, &annotation.bytes[instruction.bytes.clone()]);
-    instruction_text(&mut text, instruction);
-    let mut object = json!({
-        "address": address(annotation.address.wrapping_add(instruction.bytes.start as u64)),
-        "bytes": String::from_utf8_lossy(&bytes),
-        "text": String::from_utf8_lossy(&text),
-    });
-    let branch = instruction.branch.map(|branch| match branch {
-        Branch::Jump => "jump",
-        Branch::Conditional => "conditional",
-        Branch::Call => "call",
-        Branch::Return => "return",
-    });
-    let depth = if page.spec.inlines { usize::MAX } else { 1 };
-    let places = instruction.source.as_ref().filter(|_| page.spec.shows_source);
-    let optional = [
-        ("branch", branch.map(Json::from)),
-        ("target", instruction.target.as_deref().map(target)),
-        ("reference", instruction.reference.as_deref().map(target)),
-        ("source", places.map(|places| places.iter().rev().take(depth).map(place).collect())),
-    ];
-    optional
-        .into_iter()
-        .filter_map(|(name, value)| Some((name, value?)))
-        .for_each(|(name, value)| object[name] = value);
-    object
+impl<'a> PlaceJson<'a> {
+    fn new(Place { function, file, line, text }: &'a Place) -> Self {
+        Self { function: function.as_deref(), file: file.as_deref(), line: *line, text: text.as_deref() }
+    }
+}
+
+#[derive(Serialize)]
+struct TargetJson<'a> {
+    address: Option<String>,
+    symbol: Option<&'a str>,
+    offset: Option<u64>,
+}
+
+impl<'a> TargetJson<'a> {
+    fn new(target: &'a Target) -> Self {
+        let (symbol, offset) = target.label.as_ref().map(|label| (&*label.name, label.offset)).unzip();
+        Self { address: target.address.map(address), symbol, offset }
+    }
+}
+
+#[derive(Serialize)]
+struct InstructionJson<'a> {
+    address: String,
+    bytes: String,
+    text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    branch: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    target: Option<TargetJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reference: Option<TargetJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<Vec<PlaceJson<'a>>>,
+}
+
+impl<'a> InstructionJson<'a> {
+    fn new(page: &Page<'_>, annotation: &Annotation, instruction: &'a Instruction) -> Self {
+        let (mut bytes, mut text) = (Vec::with_capacity(48), Vec::with_capacity(128));
+        bytes_text(&mut bytes, &annotation.bytes[instruction.bytes.clone()]);
+        instruction_text(&mut text, instruction);
+        let depth = if page.spec.inlines { usize::MAX } else { 1 };
+        let places = instruction.source.as_ref();
+        Self {
+            address: address(annotation.address.wrapping_add(instruction.bytes.start as u64)),
+            bytes: String::from_utf8(bytes).unwrap_or_default(),
+            text: String::from_utf8(text).unwrap_or_default(),
+            branch: instruction.branch.map(|branch| match branch {
+                Branch::Jump => "jump",
+                Branch::Conditional => "conditional",
+                Branch::Call => "call",
+                Branch::Return => "return",
+            }),
+            target: instruction.target.as_deref().map(TargetJson::new),
+            reference: instruction.reference.as_deref().map(TargetJson::new),
+            source: places.map(|places| places.iter().rev().take(depth).map(PlaceJson::new).collect()),
+        }
+    }
 }
