@@ -217,6 +217,11 @@ impl<'a> Words<'a> {
         self.words.iter().map(move |word| self.decode(word))
     }
 
+    /// Those of the words that are in a range.
+    pub fn part(self, range: std::ops::Range<usize>) -> Self {
+        Self { words: self.words.get(range).unwrap_or_default(), ..self }
+    }
+
     /// The words as they were recorded.
     #[inline]
     pub fn as_bytes(&self) -> &'a [u8] {

@@ -1,10 +1,53 @@
-//! Registers captured with a sample, and their names.
+//! Registers captured with a sample.
 
-use std::borrow::Cow;
-
-use crate::{Malformed, Reader, Words, Writer};
+use crate::{Attr, CpuMode, Malformed, Reader, Register, Sample, SampleType, Words, Writer};
 
 const ABI_SIMD: u64 = 4;
+
+/// One of the two blocks of registers that a sample can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RegisterBlock {
+    /// Those of the interrupted code, which may be the kernel.
+    Interrupt,
+    /// Those that the thread last had in user space.
+    User,
+}
+
+impl RegisterBlock {
+    /// The sample field that holds it.
+    pub fn field(self) -> SampleType {
+        if self == Self::User { SampleType::REGS_USER } else { SampleType::REGS_INTR }
+    }
+
+    /// Which general, vector and predicate registers an event asks for.
+    pub fn masks(self, attr: &Attr) -> [u64; 3] {
+        match self {
+            Self::Interrupt => {
+                [attr.sample_regs_intr, attr.simd.vec_reg_intr, attr.simd.pred_reg_intr.into()]
+            }
+            Self::User => [attr.sample_regs_user, attr.simd.vec_reg_user, attr.simd.pred_reg_user.into()],
+        }
+    }
+
+    /// A sample's block.
+    pub fn of<'s, 'a>(self, sample: &'s Sample<'a>) -> &'s SampledRegisters<'a> {
+        if self == Self::User { &sample.user_registers } else { &sample.interrupt_registers }
+    }
+
+    /// What a register held, unless the sample lacks it or has a filler in its place.
+    pub fn value(self, sample: &Sample<'_>, register: Register) -> Option<u64> {
+        let registers = self.of(sample);
+        let bit = register.bit();
+        let is_present = registers.mask >> bit & 1 != 0 && register.is_in(registers.has_simd());
+        let value = registers.values.get((registers.mask & !(u64::MAX << bit)).count_ones() as usize)?;
+        // An NMI in the kernel cannot see some of the user's registers.
+        let is_filler = self == Self::User
+            && sample.cpu_mode() == CpuMode::Kernel
+            && register.is_hidden_from_nmi()
+            && value == u64::MAX;
+        (is_present && !is_filler && !(register.is_shadow_stack_pointer() && value == 0)).then_some(value)
+    }
+}
 
 /// The vector and predicate registers that follow the general ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -13,6 +56,38 @@ pub struct SimdRegisters<'a> {
     pub counts: Words<'a>,
     /// All the vectors, then all the predicates.
     pub values: Words<'a>,
+}
+
+/// A vector or a predicate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct WideRegister<'a> {
+    /// Which it is.
+    pub is_predicate: bool,
+    /// Its number among its kind.
+    pub number: u32,
+    /// Its content, lowest word first.
+    pub words: Words<'a>,
+}
+
+impl<'a> SimdRegisters<'a> {
+    /// Every vector, and then every predicate. `masks` are those of [`RegisterBlock::masks`], which give the
+    /// numbers; the sample's own counts, which may be lower, say how many there are and how wide.
+    pub fn iter(&self, masks: [u64; 3]) -> impl Iterator<Item = WideRegister<'a>> + use<'a> {
+        let [vectors, vector_words, _, predicate_words] =
+            std::array::from_fn(|index| self.counts.get(index).unwrap_or(0) as usize);
+        let (bytes, order) = (self.values.as_bytes(), self.values.order());
+        let halves = bytes.split_at(vectors.saturating_mul(vector_words).saturating_mul(8).min(bytes.len()));
+        let kinds = [(false, halves.0, vector_words, masks[1]), (true, halves.1, predicate_words, masks[2])];
+        kinds.into_iter().flat_map(move |(is_predicate, bytes, words, mask)| {
+            let numbers = bits(mask).chain(u64::BITS - mask.leading_zeros()..);
+            let contents = bytes.chunks_exact(words.saturating_mul(8).max(8));
+            numbers.zip(contents).map(move |(number, bytes)| WideRegister {
+                is_predicate,
+                number,
+                words: Words::new(bytes, order),
+            })
+        })
+    }
 }
 
 /// One block of registers.
@@ -45,43 +120,35 @@ impl<'a> SampledRegisters<'a> {
         Ok(Self { abi, mask, values, simd })
     }
 
-    pub(crate) fn write(&self, w: &mut Writer<'_>) {
-        w.u64(self.abi).words(self.values).words(self.simd.counts).words(self.simd.values);
+    /// Leaves out the general registers that are not in `wanted`.
+    pub(crate) fn write(&self, w: &mut Writer<'_>, wanted: u64) {
+        w.u64(self.abi);
+        if self.mask & !wanted == 0 {
+            w.words(self.values);
+        } else {
+            self.iter().filter(|(bit, _)| wanted >> bit & 1 != 0).for_each(|(_, value)| _ = w.u64(value));
+        }
+        w.words(self.simd.counts).words(self.simd.values);
     }
 
-    /// Each register's number and value.
+    /// Whether the block has the SIMD layout, which on x86 gives the mask's upper bits other meanings.
+    pub fn has_simd(&self) -> bool {
+        self.abi & ABI_SIMD != 0
+    }
+
+    /// Each general register's bit in the mask, and its value.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (u32, u64)> + use<'a> {
-        let mask = self.mask;
-        (0..64).filter(move |bit| mask >> bit & 1 != 0).zip(self.values.iter())
+        bits(self.mask).zip(self.values.iter())
     }
 }
 
-/// What perf calls register `number` on the architecture with this ELF machine number.
-pub fn register_name(elf_machine: u16, number: u32) -> Option<Cow<'static, str>> {
-    let listed =
-        |names: &'static str, first: u32| names.split(' ').nth((number - first) as usize).map(Cow::from);
-    let numbered = |prefix: &str, index: u32| Some(Cow::from(format!("{prefix}{index}")));
-    match (elf_machine, number) {
-        (3 | 62, 0..16) => listed("AX BX CX DX SI DI BP SP IP FLAGS CS SS DS ES FS GS", 0),
-        (3 | 62, 16..24) => numbered("R", number - 8),
-        (3 | 62, 32..64) => numbered("XMM", (number - 32) / 2),
-        (183, 0..30) => numbered("x", number),
-        (183, 46) => Some("vg".into()),
-        (183, 30..) => listed("lr sp pc", 30),
-        (40, 0..11) | (20 | 21, 0..32) => numbered("r", number),
-        (40, 11..) => listed("fp ip sp lr pc", 11),
-        (22, 0..16) => numbered("R", number),
-        (22, 16..32) => numbered("FP", number - 16),
-        (22, 32..) => listed("MASK PC", 32),
-        (20 | 21, 32..) => listed(
-            "nip msr orig_r3 ctr link xer ccr softe trap dar dsisr sier mmcra mmcr0 mmcr1 mmcr2 mmcr3 sier2 sier3 \
-             pmc1 pmc2 pmc3 pmc4 pmc5 pmc6 sdar siar",
-            32,
-        ),
-        (243, _) => listed(
-            "pc ra sp gp tp t0 t1 t2 s0 s1 a0 a1 a2 a3 a4 a5 a6 a7 s2 s3 s4 s5 s6 s7 s8 s9 s10 s11 t3 t4 t5 t6",
-            0,
-        ),
-        _ => None,
-    }
+/// The set bits of a mask, lowest first.
+#[inline]
+fn bits(mut mask: u64) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros())?;
+        mask &= mask - 1;
+        Some(bit)
+    })
 }

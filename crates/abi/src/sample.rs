@@ -165,7 +165,7 @@ impl<'a> Sample<'a> {
             words(w, &[(ANY_WEIGHT, self.weight), (SampleType::DATA_SRC, self.data_src)]);
             words(w, &[(SampleType::TRANSACTION, self.transaction)]);
             if has(SampleType::REGS_INTR) {
-                self.interrupt_registers.write(w);
+                self.interrupt_registers.write(w, attr.sample_regs_intr);
             }
             words(w, &[(SampleType::PHYS_ADDR, self.phys_addr), (SampleType::CGROUP, self.cgroup)]);
             words(w, &[(SampleType::DATA_PAGE_SIZE, self.data_page_size)]);
@@ -192,7 +192,7 @@ impl<'a> Sample<'a> {
             self.branches.write(w, attr.branch_sample_type);
         }
         if has(SampleType::REGS_USER) {
-            self.user_registers.write(w);
+            self.user_registers.write(w, attr.sample_regs_user);
         }
         if has(SampleType::STACK_USER) {
             let copied = self.user_stack.bytes;

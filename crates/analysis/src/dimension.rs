@@ -1,9 +1,14 @@
 //! The properties of a sample, other than its code, that a profile can keep apart.
 
+use ferf_abi::{Register, RegisterBlock};
+
 use crate::SampleContext;
 
 /// Marks a [`Dimension::Comm`] value that is the id of a thread with no name.
 pub(crate) const UNNAMED_THREAD: u64 = 1 << 32;
+
+/// The [`Dimension::Register`] value of a sample that lacks the register. It is random, so that no program has it.
+pub(crate) const NO_REGISTER: u64 = 0xd3b1_7c5e_08a9_f46d;
 
 /// Something that samples can be grouped by. Each one kept makes a profile larger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +33,8 @@ pub enum Dimension {
     Cgroup,
     /// The text of a tracepoint.
     Trace,
+    /// What a register held.
+    Register(RegisterBlock, Register),
     /// A branch's cycles.
     Cycles,
     /// Whether a branch was mispredicted (1), predicted (2) or neither is known (0).
@@ -56,6 +63,7 @@ impl Dimension {
             Self::DataAddress => sample.addr,
             Self::Cgroup => sample.cgroup,
             Self::Trace => 0,
+            Self::Register(block, register) => block.value(sample, register).unwrap_or(NO_REGISTER),
             Self::Cycles => branch.cycles.into(),
             Self::Prediction => {
                 if branch.predicted {

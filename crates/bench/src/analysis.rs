@@ -55,14 +55,27 @@ const RECORDINGS: [Recording; 4] = [
     },
 ];
 
+const REGISTERS: Recording = Recording {
+    name: "threaded C++, user registers",
+    file: "registers.data",
+    flags: &["--user-regs", "-F", "20000"],
+    workload: |setup| setup.threads(26),
+    jobs: &[("script -F uregs", &["script", "-F", "uregs"])],
+};
+
 pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
+    table(setup, only, "analysis", &RECORDINGS)?;
+    table(setup, only, "registers", &[REGISTERS])
+}
+
+fn table(setup: &Setup, only: &str, topic: &str, recordings: &[Recording]) -> anyhow::Result<()> {
     let mut rows = Vec::new();
     let (mut speeds, mut memories) = (Vec::new(), Vec::new());
-    for recording in &RECORDINGS {
+    for recording in recordings {
         for (job, arguments) in recording
             .jobs
             .iter()
-            .filter(|(job, _)| format!("analysis: {}: {job}", recording.name).contains(only))
+            .filter(|(job, _)| format!("{topic}: {}: {job}", recording.name).contains(only))
         {
             let file = record(setup, recording)?;
             let arguments: Vec<OsString> =

@@ -12,6 +12,7 @@ mod pmu;
 mod privilege;
 pub mod pt;
 mod refusal;
+mod registers;
 mod sampling;
 mod spec;
 
@@ -23,6 +24,7 @@ pub use plan::{Plan, PlannedEvent, PlannedGroup};
 pub use pmu::Pmu;
 pub use privilege::Privilege;
 pub use refusal::explain;
+pub use registers::RegisterRequest;
 pub use sampling::{CallGraph, Rate, Sampling, parse_branch_filter};
 pub use spec::{GroupSpec, parse};
 

@@ -8,12 +8,13 @@ mod measured;
 mod output;
 mod progress;
 mod selection;
+mod spelling;
 mod time_ranges;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Linux perf, rewritten in Rust: find out where a program's time goes.
 #[derive(Parser)]
@@ -24,7 +25,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    match Cli::parse_from(commands::arguments()).command.run() {
+    match Cli::parse_from(spelling::for_clap(std::env::args_os().collect(), Cli::command)).command.run() {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

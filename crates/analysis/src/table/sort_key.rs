@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::dimension::UNNAMED_THREAD;
+use crate::dimension::{NO_REGISTER, UNNAMED_THREAD};
 use crate::frame::UNKNOWN_DSO;
 use crate::intern::{Interner, ranks};
 use crate::names::{FunctionKey, Location};
@@ -95,6 +95,7 @@ impl SampleValue {
                 let kind = profile.description.events[value as usize].kind_of_core();
                 kind.map_or(Self::Unknown, |kind| Self::Text(ferf_abi::printable(kind.as_bytes()).into()))
             }
+            Dimension::Register(..) if value == NO_REGISTER => Self::Unknown,
             Dimension::Cpu if (value as i64) < 0 => Self::Unknown,
             Dimension::Cycles | Dimension::Prediction if value == 0 => Self::Unknown,
             _ => Self::Number(value),

@@ -14,7 +14,7 @@ use std::sync::mpsc;
 use std::{io, panic, thread};
 
 use ferf_abi::live::LiveStacks;
-use ferf_abi::{Attr, AttrFlags, Event, Record, SampleType, Source};
+use ferf_abi::{Attr, AttrFlags, Event, Record, RegisterBlock, SampleType, Source};
 use ferf_unwind::{End, Frame};
 
 use self::evidence::Cut;
@@ -27,40 +27,44 @@ use crate::{Error, GAP, Options, SampleContext, Summary};
 /// Batches that may wait to be taken into the hold before the workers stop.
 const WAITING_PARCELS: usize = 512;
 
-/// The events as they are described once [`run`] has rewritten their samples.
-pub fn stored_events(events: &[Event]) -> Vec<Event> {
-    events.iter().map(|event| Event { attr: stored_attr(&event.attr), ..event.clone() }).collect()
+/// The events as they are described once [`run`] has rewritten their samples. Of the user's general registers,
+/// they keep those in the mask `kept`.
+pub fn stored_events(events: &[Event], kept: u64) -> Vec<Event> {
+    events.iter().map(|event| Event { attr: stored_attr(&event.attr, kept), ..event.clone() }).collect()
 }
 
-fn stored_attr(attr: &Attr) -> Attr {
+fn stored_attr(attr: &Attr, kept: u64) -> Attr {
     if !attr.has_stack_copy() {
         return attr.clone();
     }
-    Attr {
-        sample_type: (attr.sample_type | SampleType::CALLCHAIN)
-            - (SampleType::REGS_USER | SampleType::STACK_USER),
+    let mut stored = Attr {
+        sample_type: (attr.sample_type | SampleType::CALLCHAIN) - SampleType::STACK_USER,
         flags: attr.flags - AttrFlags::EXCLUDE_CALLCHAIN_USER,
-        sample_regs_user: 0,
+        sample_regs_user: attr.sample_regs_user & kept,
         sample_stack_user: 0,
         ..attr.clone()
-    }
+    };
+    stored.sample_type.set(SampleType::REGS_USER, RegisterBlock::User.masks(&stored) != [0; 3]);
+    stored
 }
 
-/// Passes every record to `sink`, whole and in its order, with the samples that had stack copies rewritten.
+/// Passes every record to `sink`, whole and in its order, with the samples that had stack copies rewritten
+/// as those of the `stored` events.
 ///
 /// A chain holds return addresses, as the kernel's do, and [`GAP`] where frames are missing. With `live`,
 /// records can reach the sink up to a quarter of a second after they were made.
 pub fn run(
     source: &mut dyn Source,
     options: &Options,
+    stored: &[Event],
     live: Option<LiveStacks>,
     sink: impl FnMut(&[u8]) -> io::Result<()> + Send,
 ) -> Result<Summary, Error> {
     let description = source.description().clone();
-    let stored = stored_events(&description.events);
+
     let mut sequencer = Sequencer::new(source, &description, options, Order::Stream);
     let pool = pipeline::start_workers(options)?;
-    let hold = Hold::new(&stored, description.order, live, sink);
+    let hold = Hold::new(stored, description.order, live, sink);
     let (workers, held) = thread::scope(|scope| {
         let (parcels, inbox) = mpsc::sync_channel(WAITING_PARCELS);
         let holder =

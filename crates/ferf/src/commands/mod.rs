@@ -19,8 +19,9 @@ mod report;
 mod script;
 mod stat;
 
-use std::ffi::OsString;
 use std::process::ExitCode;
+
+pub use record::is_register_list;
 
 // Only the chosen command's flags are built, which `stat true` would notice.
 #[derive(clap::Subcommand)]
@@ -88,17 +89,6 @@ impl Command {
             Self::Archive(args) => archive::run(&args),
         }
     }
-}
-
-/// The program's arguments, with those of perf's spellings that clap cannot read put another way.
-pub fn arguments() -> Vec<OsString> {
-    let mut words: Vec<_> = std::env::args_os().collect();
-    if let [_, command, rest @ ..] = &mut words[..]
-        && command == "record"
-    {
-        record::mark_attached_value(rest);
-    }
-    words
 }
 
 /// Freeing a large profile piece by piece takes longer than the exit that follows.

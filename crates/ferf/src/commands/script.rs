@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::process::ExitCode;
 
 use ferf_abi::RecordType;
-use ferf_views::script::{FieldRequest, ScriptSpec};
+use ferf_views::script::{FieldRequest, Lanes, ScriptSpec};
 use ferf_views::{notes, script};
 
 use super::container::ContainerArgs;
@@ -28,6 +28,12 @@ pub struct Args {
     /// Print times to the nanosecond
     #[arg(long)]
     ns: bool,
+    /// Print vector registers as numbers of this type: f32, f64, or i, u or x with 8, 16, 32 or 64
+    #[arg(long, value_name = "TYPE")]
+    lanes: Option<Lanes>,
+    /// Print each sample as one line of JSON
+    #[arg(long, conflicts_with_all = ["ShownArgs", "ContainerArgs", "ns"])]
+    json: bool,
     /// Print source files with their folders
     #[arg(long)]
     full_source_path: bool,
@@ -106,6 +112,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         stacks: !args.hide_call_graph,
         inlines: args.naming.inlines(),
         nanoseconds: args.ns,
+        lanes: args.lanes,
+        is_json: args.json,
         full_source_path: args.full_source_path,
         shown_records: args.shown.records(),
     };

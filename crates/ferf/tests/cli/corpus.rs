@@ -212,3 +212,22 @@ fn branches_and_memory_accesses_are_shown_as_the_newest_perf_shows_them() {
         );
     }
 }
+
+#[test]
+fn registers_are_shown_as_the_newest_perf_shows_them() {
+    let (Some(corpus), Some(perf), root) = (corpus(), new_perf(), scratch()) else { return };
+    fs::write(root.path().join("kallsyms"), "").unwrap();
+    for file in [
+        "machines/arm64/dwarf.data",
+        "machines/armhf/dwarf.data",
+        "machines/s390x/dwarf.data",
+        "recordings/simpleperf/perf_with_arm_regs.data",
+        "recordings/simpleperf/perf_g_fp.data",
+        "recordings/simpleperf/perf_with_callchain_record.data",
+    ] {
+        let [ours, perfs] = [ferf(), Command::new(&perf)]
+            .map(|tool| read(tool, "script -F tid,time,uregs", &corpus.join(file), root.path()));
+        assert!(ours.contains("ABI:") || file.contains("simpleperf"), "{file}");
+        assert_same_lines(file, ours.lines(), perfs.lines());
+    }
+}

@@ -30,6 +30,9 @@ for cpu in 0 2; do
     step samples$cpu perf script -i /tmp/$cpu.data -G -F comm,event
     step stacks$cpu ferf export -i /tmp/$cpu.data --format folded
 done
+step names ferf record -e instructions:u '-I?'
+step registers taskset -c 0 ferf record -e instructions:u -c 1000000 -I --user-regs=x0,x19 -o /tmp/r.data ./hold 4
+for tool in ferf perf; do step registers-$tool $tool script -i /tmp/r.data -F sym,ip,iregs,uregs; done
 step discover ferf pmu discover -o /tmp/found
 step table cat /tmp/found/discovered/events.json
 step import ferf events import /tmp/found
@@ -43,6 +46,7 @@ step verify ferf pmu verify --json instructions,cycles
 static RESULTS: LazyLock<Option<HashMap<String, String>>> = LazyLock::new(|| {
     let (folder, compiler) = (scratch(), program("micromamba").and(cross_compiler("aarch64"))?);
     compile(&compiler, folder.path(), "spin.c", SPIN, &["-O2", "-fomit-frame-pointer"])?;
+    compile(&compiler, folder.path(), "hold.c", crate::registers::PROGRAM, &["-O2"])?;
     build_ferf(&folder.path().join("ferf"));
     stdout(tool("guest").arg("arm64-hybrid").arg(folder.path()).args(["--", "sh", "-c", SCRIPT]));
     let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap());
@@ -187,4 +191,13 @@ fn compare_sums_instructions_over_both_kinds_of_core() {
         result["measures"].as_array().unwrap().iter().find(|it| it["name"] == "instructions:u").unwrap();
     let share = total["difference"].as_f64().unwrap() / million_steps;
     assert!((0.9..1.1).contains(&share), "{total}");
+}
+
+#[test]
+fn registers_hold_their_known_values() {
+    let (Some(ours), Some(perfs)) = (step("registers-ferf"), step("registers-perf")) else { return };
+    assert_eq!(ours, perfs);
+    let known = ours.lines().filter(|line| line.ends_with("x0:0x1000   x19:0x1122334455667788 "));
+    assert!(known.filter(|line| line.matches("x19:0x1122334455667788").count() == 2).count() > 20);
+    assert!(step("names").unwrap().contains("x28 x29 lr sp pc"));
 }

@@ -17,6 +17,7 @@ mod record;
 mod recording;
 mod recovery;
 mod refusals;
+mod registers;
 mod report;
 mod script;
 mod site;

@@ -301,7 +301,7 @@ fn an_earlier_recording_survives() {
         ("-G no-such-group touch ran", "control group"),
         ("-g -m 1 touch ran", "-m"),
         ("-F 0 touch ran", "above 0"),
-        ("-z23 touch ran", "at most 22"),
+        ("-z23 touch ran", "0..=22"),
         ("-D 1-2 touch ran", "not supported"),
         ("--call-graph dwarf,70000 touch ran", "65528"),
     ] {

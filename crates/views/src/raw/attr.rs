@@ -127,6 +127,13 @@ fn other_fields(attr: &Attr) -> Vec<(String, String)> {
     add("sample_stack_user", &attr.sample_stack_user);
     add("clockid", &attr.clockid);
     add("sample_regs_intr", &Hex(attr.sample_regs_intr));
+    add("sample_simd_regs_enabled", &attr.simd.regs_enabled);
+    add("sample_simd_pred_reg_qwords", &attr.simd.pred_reg_qwords);
+    add("sample_simd_vec_reg_qwords", &attr.simd.vec_reg_qwords);
+    add("sample_simd_pred_reg_intr", &Hex(attr.simd.pred_reg_intr.into()));
+    add("sample_simd_pred_reg_user", &Hex(attr.simd.pred_reg_user.into()));
+    add("sample_simd_vec_reg_intr", &Hex(attr.simd.vec_reg_intr));
+    add("sample_simd_vec_reg_user", &Hex(attr.simd.vec_reg_user));
     add("aux_watermark", &attr.aux_watermark);
     add("sample_max_stack", &attr.sample_max_stack);
     add("aux_sample_size", &attr.aux_sample_size);

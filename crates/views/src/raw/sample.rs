@@ -1,8 +1,8 @@
 //! Every field of a sample, as `-D` shows them.
 
 use ferf_abi::{
-    Attr, BranchSampleType, BranchStack, ByteOrder, Counters, ReadFormat, Record, Sample, SampleType,
-    SampledRegisters, Words, context, register_name,
+    Attr, BranchSampleType, BranchStack, ByteOrder, Counters, ReadFormat, Record, Register, RegisterBlock,
+    Sample, SampleType, WideClass, Words, context,
 };
 
 use super::dump::Dump;
@@ -34,8 +34,9 @@ pub fn write_sample(out: &mut Vec<u8>, dump: &Dump, record: &Record<'_>, attr: &
             write_branch_counters(out, dump, sample.branches.counters);
         }
     }
-    write_registers(out, "user", &sample.user_registers, dump.description.elf_machine);
-    write_registers(out, "intr", &sample.interrupt_registers, dump.description.elf_machine);
+    for (name, block) in [("user", RegisterBlock::User), ("intr", RegisterBlock::Interrupt)] {
+        write_registers(out, (name, block), sample, attr, dump.description.elf_machine.unwrap_or(0));
+    }
     if has(SampleType::STACK_USER) {
         // perf gives the place of the size that comes before the copy.
         let stack = sample.user_stack.bytes;
@@ -152,22 +153,39 @@ fn write_branch_counters(out: &mut Vec<u8>, dump: &Dump, counters: Words<'_>) {
 
 fn write_registers(
     out: &mut Vec<u8>,
-    kind: &str,
-    registers: &SampledRegisters<'_>,
-    elf_machine: Option<u16>,
+    (kind, block): (&str, RegisterBlock),
+    sample: &Sample<'_>,
+    attr: &Attr,
+    elf_machine: u16,
 ) {
+    let registers = block.of(sample);
     if registers.abi == 0 {
         return;
     }
     let abi = ["none", "32-bit", "64-bit", "unknown"][registers.abi as usize & 3];
-    put!(out, "... {kind} regs: mask {:#x} ABI {abi}\n", registers.mask);
-    for (number, value) in registers.iter() {
-        let name = elf_machine.and_then(|machine| register_name(machine, number));
-        put!(out, ".... {:5} {value:#018x}\n", name.as_deref().unwrap_or("unknown"));
+    let layout = if registers.has_simd() { " SIMD" } else { "" };
+    put!(out, "... {kind} regs: mask {:#x} ABI {abi}{layout}\n", registers.mask);
+    for (bit, value) in registers.iter() {
+        let register = Register::at(elf_machine, bit, registers.has_simd());
+        let name = crate::script::register_name(register, block, sample);
+        if register.is_shadow_stack_pointer() && value == 0 {
+            put!(out, ".... {name:5} absent\n");
+        } else {
+            put!(out, ".... {name:5} {value:#018x}\n");
+        }
     }
     if !registers.simd.values.is_empty() {
-        put!(out, "... {kind} SIMD words: nr:{}\n", registers.simd.values.len());
-        write_addresses(out, registers.simd.values.iter());
+        let names = ["nr_vectors", "vector_qwords", "nr_pred", "pred_qwords"];
+        put!(out, "... SIMD ABI");
+        names.iter().zip(registers.simd.counts.iter()).for_each(|(name, count)| put!(out, " {name} {count}"));
+        put!(out, "\n");
+    }
+    for wide in registers.simd.iter(block.masks(attr)) {
+        let class = WideClass::name_of(elf_machine, wide.is_predicate, wide.words.len());
+        for (index, value) in wide.words.iter().enumerate() {
+            let part = if wide.words.len() == 1 { String::new() } else { format!("[{index}]") };
+            put!(out, ".... {class}[{}]{part} {value:#018x}\n", wide.number);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ferf_abi::CpuMode;
+use ferf_abi::{CpuMode, Register, RegisterBlock};
 use ferf_analysis::{CodeKey, Dimension, Function, SortKey, Value};
 
 use super::ReportSpec;
@@ -64,9 +64,24 @@ impl Column {
         found.map(|&(name, heading, key)| Self { name, heading, key })
     }
 
+    /// The column of a register's values. A report has few, so their names are simply never freed.
+    pub fn of_register(block: RegisterBlock, register: Register) -> Self {
+        let name = register.name().unwrap_or_default();
+        let (prefix, owner) = match block {
+            RegisterBlock::User => ("ureg", "User"),
+            RegisterBlock::Interrupt if register.is_shadow_stack_pointer() => ("ireg", "User"),
+            RegisterBlock::Interrupt => ("ireg", "Interrupted"),
+        };
+        Self {
+            name: format!("{prefix}:{}", name.to_lowercase()).leak(),
+            heading: format!("{owner} {name}").leak(),
+            key: SortKey::Sample(Dimension::Register(block, register)),
+        }
+    }
+
     /// Every column's name.
     pub fn names() -> impl Iterator<Item = &'static str> {
-        COLUMNS.iter().map(|(name, ..)| *name)
+        COLUMNS.iter().map(|(name, ..)| *name).chain(["ureg:NAME", "ireg:NAME"])
     }
 
     /// Whether perf leaves the column unpadded at the end of a line.
@@ -133,6 +148,7 @@ impl Wording<'_> {
         match (dimension, number) {
             (Some(Dimension::Cpu), _) => format!("{number:03}").into(),
             (Some(Dimension::DataAddress), _) => format!("{number:#018x}").into(),
+            (Some(Dimension::Register(..)), _) => format!("{number:#x}").into(),
             (Some(Dimension::Time(_)), _) => {
                 let mut text = Vec::new();
                 digits::time(&mut text, number, self.spec.nanoseconds);

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use ferf_analysis::{CallGraph, Cell, Function, Line, Row, Table, Value, Weight};
+use ferf_analysis::{CallGraph, Cell, Dimension, Function, Line, Row, SortKey, Table, Value, Weight};
 use serde_json::{Map, Value as Json, json};
 
 use super::{Report, Section};
@@ -72,6 +72,9 @@ fn row_json(report: &Report<'_>, section: &Section, row: Row<'_>) -> Json {
     for (column, value) in report.spec.columns.iter().zip(row.values()) {
         let value = match value {
             Value::Text(text) => text.into(),
+            Value::Number(number) if matches!(column.key, SortKey::Sample(Dimension::Register(..))) => {
+                format!("{number:#x}").into()
+            }
             Value::Number(number) => number.into(),
             Value::Task(id, comm) => json!({ "id": id, "comm": comm }),
             Value::Function(function) => function_json(function, None),

@@ -105,6 +105,12 @@ pub enum FieldError {
         /// The field that was asked for.
         field: String,
     },
+    /// A field that exists only as text.
+    #[error("the field '{0}' has no form in JSON; leave out it or --json")]
+    NotInJson(String),
+    /// Lanes, and no registers to cut into them.
+    #[error("--lanes applies to registers; add -F +iregs or -F +uregs")]
+    Lanes,
     /// A field that adds to another, which is missing.
     #[error("the field '{0}' adds to '{1}'; ask for that too")]
     Dependent(&'static str, &'static str),
@@ -180,12 +186,15 @@ fn default_fields(attr: &Attr, has_stack: bool) -> Fields {
 /// The fields of an event's lines. A default field that was not recorded is left out; a requested one is an error.
 pub(super) fn fields_of(
     event: &Event,
-    requests: &[FieldRequest],
+    spec: &super::ScriptSpec,
     shows_stack: bool,
 ) -> Result<Fields, FieldError> {
-    let attr = &event.attr;
+    let (attr, requests) = (&event.attr, &spec.fields);
     let (mut fields, mut requested) =
         (default_fields(attr, shows_stack && requests.is_empty()), Fields::empty());
+    if spec.is_json {
+        fields = fields & super::json::FIELDS | Fields::PID | Fields::IREGS | Fields::UREGS;
+    }
     for request in requests.iter().filter(|request| request.kind.is_none_or(|kind| kind == attr.kind)) {
         if request.replaces_defaults {
             (fields, requested) = (Fields::empty(), Fields::empty());
@@ -204,6 +213,9 @@ pub(super) fn fields_of(
             });
         }
         fields -= field - requested;
+    }
+    if let Some((name, _)) = (fields - super::json::FIELDS).iter_names().next().filter(|_| spec.is_json) {
+        return Err(FieldError::NotInJson(name.to_lowercase()));
     }
     if requested.contains(Fields::SYMOFF) && !fields.contains(Fields::SYM) {
         return Err(FieldError::Dependent("symoff", "sym"));

@@ -2,16 +2,14 @@
 
 use std::io::Write;
 
-use ferf_abi::{
-    Attr, Branch, EventType, Record, RecordType, SampledRegisters, Sideband, misc, register_name,
-};
+use ferf_abi::{Attr, Branch, EventType, Record, RecordType, RegisterBlock, Sideband, misc};
 use ferf_analysis::{FrameId, Resolver, SampleContext, StackEntry, Task, Visit};
 
 use super::code::CodeTexts;
 use super::fields::Fields;
 use super::frames::{Form, FrameTexts};
 use super::{Script, widening};
-use crate::digits::{decimal, hex, hex16, left_aligned, pad, right_aligned, time, zero_padded};
+use crate::digits::{decimal, hex, hex16, left_aligned, right_aligned, time, zero_padded};
 use crate::raw;
 
 /// What the start of any line shows.
@@ -77,6 +75,9 @@ impl<'a> Printer<'a> {
         }
         if script.filter.limits_code() && !self.wants_code(resolver.instruction(context), resolver) {
             return;
+        }
+        if script.spec.is_json {
+            return super::json::write(out, script, context, &mut self.texts, resolver);
         }
         let origin = Origin {
             task: context.task,
@@ -232,11 +233,11 @@ impl<'a> Printer<'a> {
         resolver: &mut Resolver,
     ) {
         let sample = context.sample;
-        for (field, registers) in
-            [(Fields::IREGS, &sample.interrupt_registers), (Fields::UREGS, &sample.user_registers)]
+        for (field, block) in
+            [(Fields::IREGS, RegisterBlock::Interrupt), (Fields::UREGS, RegisterBlock::User)]
         {
-            if fields.contains(field) && registers.abi != 0 {
-                self.registers(out, registers);
+            if fields.contains(field) {
+                self.script.registers.write(out, block, sample, &context.event.attr);
             }
         }
         if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
@@ -257,17 +258,6 @@ impl<'a> Printer<'a> {
             if fields.contains(field) {
                 let _ = write!(out, " {}", if size == 0 { "N/A".into() } else { raw::size_name(size) });
             }
-        }
-    }
-
-    fn registers(&self, out: &mut Vec<u8>, registers: &SampledRegisters<'_>) {
-        out.extend_from_slice(b" ABI:");
-        decimal(out, registers.abi, 0);
-        pad(out, 1);
-        for (number, value) in registers.iter() {
-            out.extend_from_slice(self.script.register_labels[number as usize].as_bytes());
-            hex(out, value);
-            out.push(b' ');
         }
     }
 
@@ -338,12 +328,6 @@ const AFTER_CODE: Fields = Fields::IREGS
     .union(Fields::PHYS_ADDR)
     .union(Fields::DATA_PAGE_SIZE)
     .union(Fields::CODE_PAGE_SIZE);
-
-/// What stands before each register's value.
-pub(super) fn register_labels(elf_machine: Option<u16>) -> Vec<String> {
-    let name = |number: u32| elf_machine.and_then(|machine| register_name(machine, number));
-    (0..64).map(|number| format!("{:>5}:", name(number).as_deref().unwrap_or("unknown"))).collect()
-}
 
 /// Whether the event's data address is one that symbols can name.
 fn is_page_fault(attr: &Attr) -> bool {

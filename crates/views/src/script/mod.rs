@@ -3,7 +3,9 @@
 mod code;
 mod fields;
 mod frames;
+mod json;
 mod line;
+mod registers;
 mod widening;
 
 use std::io::Write;
@@ -16,6 +18,9 @@ use ferf_binaries::SourceFiles;
 pub use self::fields::{FieldError, FieldRequest};
 use self::fields::{Fields, fields_of};
 use self::line::Printer;
+pub use self::registers::Lanes;
+use self::registers::Registers;
+pub(crate) use self::registers::register_name;
 
 /// What to print.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +35,10 @@ pub struct ScriptSpec {
     pub nanoseconds: bool,
     /// Whether source files show their folders.
     pub full_source_path: bool,
+    /// How vector registers are cut, if not into their words.
+    pub lanes: Option<Lanes>,
+    /// Whether each sample is a JSON object.
+    pub is_json: bool,
     /// The other types of record to print.
     pub shown_records: Vec<RecordType>,
 }
@@ -60,7 +69,7 @@ struct Script<'a> {
     description: &'a Description,
     layouts: Vec<Layout>,
     tracepoints: Tracepoints,
-    register_labels: Vec<String>,
+    registers: Registers,
     sources: SourceFiles,
 }
 
@@ -78,7 +87,7 @@ pub fn write(
         description,
         layouts: layouts(&description.events, spec)?,
         tracepoints: Tracepoints::new(description),
-        register_labels: line::register_labels(description.elf_machine),
+        registers: Registers::new(description.elf_machine, spec.lanes),
         sources: SourceFiles::new(None, 0, options.search.symfs.clone()),
     };
     let new_printer = || {
@@ -103,7 +112,7 @@ fn layouts(events: &[Event], spec: &ScriptSpec) -> Result<Vec<Layout>, FieldErro
     let layout = |event: &Event| {
         let shows_stack = spec.stacks
             && (event.attr.sample_type.contains(SampleType::CALLCHAIN) || event.attr.has_stack_copy());
-        let fields = fields_of(event, &spec.fields, shows_stack)?;
+        let fields = fields_of(event, spec, shows_stack)?;
         let mut label = Vec::new();
         if fields.contains(Fields::EVENT) {
             crate::digits::right_aligned(&mut label, &name(event), width);
@@ -111,5 +120,7 @@ fn layouts(events: &[Event], spec: &ScriptSpec) -> Result<Vec<Layout>, FieldErro
         }
         Ok(Layout { fields, shows_stack, label })
     };
-    events.iter().map(layout).collect()
+    let layouts: Vec<_> = events.iter().map(layout).collect::<Result<_, _>>()?;
+    let has_registers = layouts.iter().any(|layout| layout.fields.intersects(Fields::IREGS | Fields::UREGS));
+    if spec.lanes.is_some() && !has_registers { Err(FieldError::Lanes) } else { Ok(layouts) }
 }

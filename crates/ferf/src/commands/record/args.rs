@@ -11,7 +11,7 @@ use ferf_events::{CallGraph, Plan, Rate, Sampling};
 use ferf_host::{Host, machine};
 use ferf_unwind::{Arch, Registers};
 
-use super::values::{self, AttachedLevel, CallGraphMode, Frequency, RingSizes};
+use super::values::{self, CallGraphMode, Frequency, RingSizes};
 use crate::measured::{self, TargetArgs};
 
 /// Stack copies are cheap when they are unwound at once, and dear when they are stored.
@@ -93,6 +93,8 @@ pub struct Args {
     /// Take times from this clock: monotonic, monotonic_raw, realtime, boottime or tai
     #[arg(short = 'k', long, value_name = "CLOCK", value_parser = values::clock, help_heading = "Contents")]
     pub clockid: Option<i32>,
+    #[command(flatten)]
+    pub registers: super::registers::RegisterArgs,
     /// Record no build ids
     #[arg(short = 'B', long, help_heading = "Contents")]
     pub no_buildid: bool,
@@ -113,8 +115,6 @@ pub struct Args {
     #[arg(default_missing_value = "1", value_parser = clap::value_parser!(i32).range(0..=i64::from(values::HIGHEST_LEVEL)))]
     #[arg(help_heading = "Output")]
     compression_level: Option<i32>,
-    #[command(flatten)]
-    attached_level: AttachedLevel,
     /// Write a directory, with a file and a thread for each CPU
     #[arg(long, value_name = "cpu", num_args = 0..=1, require_equals = true, default_missing_value = "cpu")]
     #[arg(value_parser = ["cpu"], hide_possible_values = true, help_heading = "Output")]
@@ -146,6 +146,7 @@ impl Args {
         self.wall.refuse(&[
             ("--keep-stacks", self.keep_stacks),
             ("--control", self.control.is_wanted()),
+            ("-I or --user-regs", self.registers.is_wanted()),
             ("-C", self.target.cpu.is_some()),
             ("-G", !self.target.cgroup.is_empty()),
         ])?;
@@ -201,7 +202,7 @@ impl Args {
     }
 
     pub fn compression(&self) -> Option<i32> {
-        self.attached_level.0.or(self.compression_level).filter(|&level| level != 0)
+        self.compression_level.filter(|&level| level != 0)
     }
 
     pub fn sampling(&self, host: &dyn Host) -> anyhow::Result<Sampling> {
@@ -270,8 +271,7 @@ impl Args {
             follows_bpf: !self.no_bpf_event,
             waiting: self.wall.session_option(self.clockid, arch()),
             cuts: self.retention.cuts(),
-            elf_machine: arch()
-                .and_then(|arch| (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))),
+            elf_machine: elf_machine(),
             delay: self.delay.unwrap_or_default(),
             build_ids: (!self.no_buildid).then_some(super::build_ids::read),
         })
@@ -282,6 +282,11 @@ impl Args {
 pub fn arch() -> Option<Arch> {
     let [_, _, name] = machine::uname();
     Arch::from_uname(&name)
+}
+
+pub fn elf_machine() -> Option<u16> {
+    let arch = arch()?;
+    (0..=u16::MAX).find(|&number| Arch::from_elf_machine(number) == Some(arch))
 }
 
 pub fn stack_pointer() -> ferf_capture::StackPointer {

@@ -7,6 +7,9 @@ mod filters;
 pub(super) mod keeper;
 pub(super) mod output;
 mod recorded;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod register_tests;
+mod registers;
 mod retention;
 mod series;
 mod stages;
@@ -29,9 +32,9 @@ use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
 use output::Recording;
 pub use recorded::Recorded;
+pub use registers::is_register_list;
 use series::Series;
 use stages::Stages;
-pub use trace::mark_attached_value;
 
 use crate::control::Controlled;
 use crate::measured;
@@ -43,6 +46,12 @@ pub const EXAMPLES: &str = "Examples:
   ferf record -e intel_pt//u ./parser input.json       every branch that it takes, on an Intel CPU";
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    if let Some(block) = args.registers.listed_block() {
+        let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
+        let line = registers::available(&host, &plan(&*host, args)?, block)?;
+        crate::output::to_stdout(|out| writeln!(out, "{line}"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let recorded = record(args, "perf.data".as_ref())?;
     say(args, &recorded.summary());
     Ok(recorded.pass_on_status())
@@ -62,7 +71,8 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
 fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let channel = args.control.open()?;
     let path = args.output.as_deref().unwrap_or(default_output);
-    let plan = plan(&*host, args)?;
+    let mut plan = plan(&*host, args)?;
+    let kept_registers = args.registers.apply(&host, &mut plan)?;
     let is_traced = plan.tracer().is_some();
     let output = output::choose(path, args.threads.is_some())?;
     args.retention.check(output)?;
@@ -76,7 +86,7 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
     ferf_host::note_user_signal(options.cuts.is_requested.clone())?;
     let mut session = Session::open(host.clone(), plan, &target, &options, stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
-    let mut stages = Stages::new(args, &mut session, &target, is_traced)?;
+    let mut stages = Stages::new(args, &mut session, &target, is_traced, kept_registers)?;
     let features = features::describe(&*host, args.clock());
     let control = channel.and_then(|channel| {
         let (events, features) = (session.description().events.to_vec(), features.clone());

@@ -16,7 +16,8 @@ use super::{Args, say, wall};
 pub struct Stages {
     /// The events as the file describes them.
     pub events: Vec<Event>,
-    unwinds: bool,
+    /// The events as they are once unwound, if they are.
+    unwound: Option<Vec<Event>>,
     live: Option<LiveStacks>,
     ledger: Option<Ledger>,
     keeper: Keeper,
@@ -26,17 +27,24 @@ pub struct Stages {
 
 impl Stages {
     /// The session must not have started.
-    pub fn new(args: &Args, session: &mut Session, target: &Target, is_traced: bool) -> anyhow::Result<Self> {
+    pub fn new(
+        args: &Args,
+        session: &mut Session,
+        target: &Target,
+        is_traced: bool,
+        kept_registers: u64,
+    ) -> anyhow::Result<Self> {
         let mut keeper = Keeper::new(args, session)?;
         let live =
             if args.keep_stacks { None } else { session.observe_stacks(super::args::stack_pointer())? };
         let events = &session.description().events;
         let unwinds = !args.keep_stacks && events.iter().any(|event| event.attr.has_stack_copy());
-        let events = if unwinds { unwinding::stored_events(events) } else { events.to_vec() };
+        let unwound = unwinds.then(|| unwinding::stored_events(events, kept_registers));
+        let events = unwound.clone().unwrap_or_else(|| events.to_vec());
         let ledger = args.wall.ledger(&events, target, args.switch_events);
         let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
         keeper.expect(&events, is_traced);
-        Ok(Self { events, unwinds, live, ledger, began: SystemTime::now(), keeper })
+        Ok(Self { events, unwound, live, ledger, began: SystemTime::now(), keeper })
     }
 
     /// Moves the session's records to the recording. Returns the share of whole stacks, if it unwinds.
@@ -58,16 +66,17 @@ impl Stages {
             keeper.note(records);
             recording.write(records).inspect_err(|_| stop.raise())
         };
-        if !self.unwinds {
+        let Some(stored) = &self.unwound else {
             let mut chunk = Chunk::default();
             while session.fill(&mut chunk)? {
                 write(chunk.bytes(), &chunk.trace)?;
             }
             return Ok(None);
-        }
+        };
         let summary = unwinding::run(
             session,
             &ferf_analysis::Options { search, ..Default::default() },
+            stored,
             self.live.take(),
             |records| write(records, &[]),
         )?;

@@ -1,9 +1,6 @@
 //! The flags of a hardware trace, and what `record` says of one.
 
-use std::ffi::OsString;
-
 use anyhow::ensure;
-use clap::Args as _;
 use ferf_capture::{Snapshots, Totals, Tracing};
 
 use super::values::{self, RingSize};
@@ -24,24 +21,6 @@ fn snapshots(text: &str) -> Result<Snapshots, &'static str> {
     let bytes = (!size.is_empty()).then(|| values::ring_size(&format!("{size}{unit}"))).transpose();
     let bytes = bytes.map_err(|_| "give e, a size in bytes or such as 64K, or both")?;
     Ok(Snapshots { bytes: bytes.map(|size| size.bytes(1)), has_last: text.starts_with('e') })
-}
-
-/// Turns `-Se` into `-S=e`. An optional value needs an `=` in clap, which would see the flag `-e` there.
-pub fn mark_attached_value(words: &mut [OsString]) {
-    let value = |word: &OsString| {
-        let value = word.to_str()?.strip_prefix("-S").filter(|value| !value.is_empty())?;
-        snapshots(value).is_ok().then(|| format!("-S={value}"))
-    };
-    let Some((place, marked)) =
-        words.iter().enumerate().find_map(|(place, word)| Some((place, value(word)?)))
-    else {
-        return;
-    };
-    let flags =
-        super::Args::augment_args(clap::Command::new("record")).no_binary_name(true).ignore_errors(true);
-    if flags.try_get_matches_from(&words[..place]).is_ok_and(|before| !before.contains_id("command")) {
-        words[place] = marked.into();
-    }
 }
 
 impl TraceArgs {

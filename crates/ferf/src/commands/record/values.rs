@@ -1,51 +1,9 @@
 //! The values of `record`'s flags, as perf spells them.
 
-use std::collections::BTreeMap;
-
-use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, ArgMatches, Command};
 use ferf_abi::Record;
 
 const LARGEST_RING: usize = 1 << 30;
 pub const HIGHEST_LEVEL: i32 = 22;
-const DIGITS: [&str; 10] = ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"];
-
-/// The level in `-z3`. An optional value needs an `=` in clap, which therefore sees each digit as a flag.
-#[derive(Clone, Debug)]
-pub struct AttachedLevel(pub Option<i32>);
-
-impl clap::Args for AttachedLevel {
-    fn augment_args(command: Command) -> Command {
-        command.args(DIGITS.map(|digit| {
-            let flag = Arg::new(digit).short(digit.chars().next()).hide(true).requires("compression_level");
-            flag.action(ArgAction::Append).num_args(0).default_missing_value(digit)
-        }))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for AttachedLevel {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let places = |digit| matches.indices_of(digit).into_iter().flatten().map(move |place| (place, digit));
-        let digits: BTreeMap<_, _> = DIGITS.into_iter().flat_map(places).collect();
-        match digits.into_values().collect::<String>() {
-            text if text.is_empty() => Ok(Self(None)),
-            text => {
-                (text.parse().ok().filter(|&level| level <= HIGHEST_LEVEL).map(|level| Self(Some(level))))
-                    .ok_or_else(|| {
-                        clap::Error::raw(ErrorKind::InvalidValue, format!("-z is at most {HIGHEST_LEVEL}"))
-                    })
-            }
-        }
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|level| *self = level)
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Frequency {

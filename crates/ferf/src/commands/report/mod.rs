@@ -5,7 +5,7 @@ mod call_graph;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail, ensure};
-use ferf_abi::{BranchSampleType, Event, EventType, SampleType, Source};
+use ferf_abi::{BranchSampleType, Event, EventType, Register, RegisterBlock, SampleType, Source};
 use ferf_analysis::{Dimension, Names, Profile, SortKey};
 use ferf_perfdata::{Form, Reader};
 use ferf_views::report::{self, Column, Grouping, Report, ReportSpec};
@@ -175,11 +175,14 @@ impl Args {
         );
         let is_traced = reader.header().form != Form::Pipe
             && events.iter().all(|event| event.attr.kind == EventType::TRACEPOINT);
-        let columns = self.columns(match (branches, is_traced) {
-            (true, _) => "comm,dso_from,symbol_from,symbol_to,cycles",
-            (false, true) => "trace",
-            (false, false) => "comm,dso,symbol",
-        })?;
+        let columns = self.columns(
+            reader.description(),
+            match (branches, is_traced) {
+                (true, _) => "comm,dso_from,symbol_from,symbol_to,cycles",
+                (false, true) => "trace",
+                (false, false) => "comm,dso,symbol",
+            },
+        )?;
         for column in &columns {
             ensure!(
                 branches || !column.is_for_branches(),
@@ -214,7 +217,7 @@ impl Args {
         })
     }
 
-    fn columns(&self, default: &str) -> anyhow::Result<Vec<Column>> {
+    fn columns(&self, description: &ferf_abi::Description, default: &str) -> anyhow::Result<Vec<Column>> {
         let sort = self.sort.as_deref().unwrap_or(default);
         let sort = sort.strip_prefix('+').map_or(sort.into(), |more| format!("{default},{more}"));
         let mut columns: Vec<Column> = Vec::new();
@@ -228,7 +231,11 @@ impl Args {
                     Column::names().collect::<Vec<_>>().join(", ")
                 )
             };
-            let column = Column::named(name).with_context(unknown)?;
+            let column = match name.split_once(':') {
+                Some(("ureg", name)) => register_column(description, RegisterBlock::User, name)?,
+                Some(("ireg", name)) => register_column(description, RegisterBlock::Interrupt, name)?,
+                _ => Column::named(name).with_context(unknown)?,
+            };
             if !columns.contains(&column) {
                 columns.push(column);
             }
@@ -236,6 +243,28 @@ impl Args {
         ensure!(!columns.is_empty(), "--sort needs at least one key, such as symbol");
         Ok(columns)
     }
+}
+
+fn register_column(
+    description: &ferf_abi::Description,
+    block: RegisterBlock,
+    name: &str,
+) -> anyhow::Result<Column> {
+    let register = description.elf_machine.and_then(|machine| Register::named(machine, name));
+    let register = register.with_context(|| {
+        format!("'{name}' is no general register of the recorded machine; `ferf script` shows vectors")
+    })?;
+    let has_it = |Event { attr, .. }: &Event| {
+        attr.sample_type.contains(block.field())
+            && block.masks(attr)[0] >> register.bit() & 1 != 0
+            && register.is_in(attr.simd.regs_enabled != 0)
+    };
+    let flag = if block == RegisterBlock::User { "--user-regs=" } else { "-I" };
+    ensure!(
+        description.events.iter().any(has_it),
+        "the recording lacks the register {name}; record with {flag}{name}"
+    );
+    Ok(Column::of_register(block, register))
 }
 
 /// The sample field that a sort key reads, and the flag that records it.
