@@ -14,6 +14,7 @@ mod inject;
 mod list;
 mod pmu;
 mod profile;
+mod pt;
 mod record;
 mod report;
 mod script;
@@ -59,6 +60,9 @@ pub enum Command {
     /// Learn what undocumented counters count, and whether a counter can be trusted
     #[command(subcommand)]
     Pmu(pmu::Args),
+    /// List, decode and encode Intel Processor Trace
+    #[command(subcommand)]
+    Pt(pt::Args),
     /// Show what this machine lets you measure, and how to lift each limit
     Doctor,
     /// Add to, list or empty the cache of binaries
@@ -84,6 +88,7 @@ impl Command {
             Self::BuildidList(args) => buildid_list::run(args),
             Self::Compare(args) => compare::run(&args),
             Self::Pmu(args) => pmu::run(&args),
+            Self::Pt(args) => pt::run(&args),
             Self::Doctor => doctor::run(),
             Self::BuildidCache(args) => buildid_cache::run(&args),
             Self::Archive(args) => archive::run(&args),
