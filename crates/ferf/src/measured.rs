@@ -78,15 +78,21 @@ pub fn delay(text: &str) -> Result<Duration, &'static str> {
     Ok(Duration::from_millis(milliseconds.into()))
 }
 
-/// Starts the command, if there is one, and holds it before its exec.
-pub fn prepare(words: &[OsString], is_stdout_taken: bool, stop: &Stop) -> anyhow::Result<Option<Workload>> {
-    let Some((program, arguments)) = words.split_first() else { return Ok(None) };
+/// The command, if there is one. Its output goes to standard error if ours is taken.
+pub fn command(words: &[OsString], is_stdout_taken: bool) -> Option<Command> {
+    let (program, arguments) = words.split_first()?;
     let mut command = Command::new(program);
     command.args(arguments);
     if is_stdout_taken {
         command.stdout(io::stderr());
     }
-    Ok(Some(Workload::prepare(command, stop.clone()).context("cannot start a process")?))
+    Some(command)
+}
+
+/// Starts the command, if there is one, and holds it before its exec.
+pub fn prepare(words: &[OsString], is_stdout_taken: bool, stop: &Stop) -> anyhow::Result<Option<Workload>> {
+    let held = command(words, is_stdout_taken).map(|command| Workload::prepare(command, stop.clone()));
+    held.transpose().context("cannot start a process")
 }
 
 /// The command's exit code. If a signal ended it, this process dies of the same one.

@@ -107,9 +107,9 @@ impl Capabilities {
         })
     }
 
-    /// Those of a tracer in software that has every term for time and synchronisation, and these clocks.
-    pub fn with_all_timing(max_nonturbo_ratio: u64, tsc_ctc_ratio: (u32, u32)) -> Self {
-        let all = ["mtc", "mtc_periods", "psb_cyc", "psb_periods", "cycle_thresholds"];
+    /// Those of an encoder in software, which has any period but no threshold for cycles, with these clocks.
+    pub fn of_encoder(max_nonturbo_ratio: u64, tsc_ctc_ratio: (u32, u32)) -> Self {
+        let all = ["mtc", "mtc_periods", "psb_cyc", "psb_periods"];
         let values = all.map(|name| (name.into(), u16::MAX.into())).into();
         Self { values, max_nonturbo_ratio, tsc_ctc_ratio, has_branch_term: true }
     }

@@ -17,6 +17,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("events", &["abi", "host", "tables", "kernel-types"]),
     ("counts", &["abi"]),
     ("capture", &["abi", "counts", "host", "events", "kernel-types"]),
+    ("stepper", &["abi", "host", "events", "capture", "disasm", "intel-pt"]),
     ("calibrate", &["abi", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "disasm", "unwind"]),
     ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "disasm", "perfdata", "analysis"]),

@@ -1,7 +1,9 @@
 //! `ferf pt`: Intel Processor Trace outside a perf.data.
 
+mod caps;
 mod dump;
 mod encode;
+mod step;
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -14,15 +16,18 @@ pub enum Args {
     /// List the packets of a raw trace
     #[command(after_help = dump::EXAMPLES)]
     Dump(dump::Args),
-    /// Turn a listing of packets back into a raw trace
+    /// Trace a command in software, or turn a listing of packets back into a raw trace
     #[command(after_help = encode::EXAMPLES)]
     Encode(encode::Args),
+    /// Show what this CPU's Processor Trace can do, and the terms that intel_pt// takes
+    Caps,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     match args {
         Args::Dump(args) => dump::run(args),
         Args::Encode(args) => encode::run(args),
+        Args::Caps => caps::run(),
     }
 }
 
