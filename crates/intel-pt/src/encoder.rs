@@ -8,7 +8,7 @@ use ferf_disasm::x86::{Bits, Classified, Flow};
 use crate::packet::{Ip, IpForm, LONG_TNT, Packet, SHORT_TNT, Transaction};
 
 /// The calls that a CPU remembers for return compression.
-pub(crate) const REMEMBERED_CALLS: usize = 64;
+const REMEMBERED_CALLS: usize = 64;
 
 /// The ways in which CPUs and their settings differ.
 #[derive(Clone, Copy, Debug)]

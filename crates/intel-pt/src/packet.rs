@@ -252,6 +252,10 @@ impl Parser {
         Ok((packet, len))
     }
 
+    pub(crate) fn is_in_block(self) -> bool {
+        self.block.is_some()
+    }
+
     /// A parser in the state in which this packet can come.
     pub(crate) fn before(packet: Packet) -> Self {
         Self { block: if let Packet::Bip { wide, .. } = packet { Some(wide) } else { None } }
@@ -362,9 +366,16 @@ fn parse_extended(bytes: &[u8]) -> Result<(Packet, usize), BadPacket> {
 }
 
 impl Packet {
+    /// Whether it is padding or time, which can come between any two packets.
+    #[inline]
+    pub(crate) fn is_timing(self) -> bool {
+        matches!(self, Self::Pad | Self::Tsc(_) | Self::Tma { .. } | Self::Mtc(_) | Self::Cyc(_))
+    }
+
     fn may_be_in_block(self) -> bool {
         use Packet::*;
-        matches!(self, Pad | Tsc(_) | Tma { .. } | Mtc(_) | Cyc(_) | Cbr(_) | Mnt(_) | Fup(_))
+        self.is_timing()
+            || matches!(self, Cbr(_) | Mnt(_) | Fup(_))
             || matches!(self, Bip { .. } | Exstop { .. } | Pwre { .. } | Pwrx { .. })
     }
 
