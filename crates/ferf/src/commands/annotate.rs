@@ -174,7 +174,7 @@ fn chosen<'a>(functions: Vec<HotFunction<'a>>, wanted: Option<&str>) -> anyhow::
     if exact.is_empty() {
         let near = others.iter().filter(|function| function.name.contains(wanted));
         let mut near: Vec<_> = near.map(|function| format!("'{}'", function.name)).collect();
-        near.sort();
+        near.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
         near.dedup();
         let remedy = if near.is_empty() {
             "`ferf report` lists those that have".into()
