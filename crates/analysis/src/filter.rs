@@ -18,7 +18,7 @@ pub struct Filter {
     /// Ids of threads that do not even count in totals, sorted.
     pub hidden_tids: Vec<i32>,
     /// CPU numbers.
-    pub cpus: Vec<RangeInclusive<i32>>,
+    pub cpus: Vec<u32>,
     /// Sample times, in nanoseconds.
     pub times: Vec<RangeInclusive<u64>>,
     /// Paths or file names of binaries.
@@ -44,7 +44,7 @@ impl Filter {
     /// Whether this CPU is wanted.
     #[inline]
     pub fn wants_cpu(&self, cpu: i32) -> bool {
-        wants(&self.cpus, |cpus| cpus.contains(&cpu))
+        wants(&self.cpus, |&wanted| wanted as i32 == cpu)
     }
 
     /// Whether this thread is wanted.

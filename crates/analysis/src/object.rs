@@ -345,7 +345,7 @@ impl Objects {
         let binary =
             self.binary(Origin::Module { path: path_of(mmap.path), build_id, start: mmap.start, kernel });
         let path = printable(mmap.path);
-        self.add(path.to_string(), module_name(&path), Content::Loaded(binary))
+        self.add(path.to_string(), short_module_name(&path), Content::Loaded(binary))
     }
 
     pub fn for_kernel_symbol(&mut self, announced: &Ksymbol<'_>) -> Arc<Object> {
@@ -428,9 +428,10 @@ fn file_name(path: &str) -> &str {
 }
 
 /// `[snd_hda]` for `/lib/modules/…/snd-hda.ko.xz`.
-fn module_name(path: &str) -> String {
-    match file_name(path).rsplit_once(".ko") {
-        Some((stem, _)) if !path.starts_with('[') => format!("[{}]", stem.replace('-', "_")),
-        _ => file_name(path).to_owned(),
+fn short_module_name(path: &str) -> String {
+    if path.contains(".ko") {
+        format!("[{}]", ferf_binaries::module_name(path.as_ref()))
+    } else {
+        file_name(path).to_owned()
     }
 }

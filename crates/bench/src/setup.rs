@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
+use ferf_testkit::NOBODY;
 
 const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
-const NOBODY: u32 = 65534;
+
 pub const UNOPTIMIZED: &str = "--config=profile.dev.opt-level=0";
 
 /// A profiler.

@@ -132,7 +132,7 @@ pub(crate) fn cached_lists(build_id: &[u8], options: &SearchOptions) -> Vec<Path
 }
 
 /// A module's name as the kernel gives it, from `/lib/.../snd-pcm.ko.xz` or `[snd_pcm]`.
-pub(crate) fn module_name(path: &Path) -> String {
+pub fn module_name(path: &Path) -> String {
     let file = path.file_name().unwrap_or_default().to_string_lossy();
     file.split(".ko").next().unwrap_or_default().trim_matches(['[', ']']).replace('-', "_")
 }

@@ -45,6 +45,7 @@ pub use generated::{GeneratedBody, GeneratedElf, GeneratedFunction, GeneratedLin
 pub use host::{is_running_kernel, kernel_build_id, module_build_id};
 pub use image::{Image, Section};
 pub use jit::{CodeHistory, JitDump, JitEvent, JitHeader, Occupant, Placement, is_jit_dump, read_jit_dump};
+pub use kernel::module_name;
 pub use live::{Growth, HeldFiles, LiveCode, LiveMapping, LiveRuntime};
 pub use missing::Missing;
 pub use perf_map::perf_map_functions;

@@ -60,9 +60,9 @@ impl TargetArgs {
 }
 
 #[derive(Clone, Debug)]
-pub struct Cpus(Vec<u32>);
+pub struct Cpus(pub Vec<u32>);
 
-fn cpus(text: &str) -> Result<Cpus, &'static str> {
+pub fn cpus(text: &str) -> Result<Cpus, &'static str> {
     cpu_list::parse(text).filter(|cpus| !cpus.is_empty()).map(Cpus).ok_or("give CPUs as in 0,2-3")
 }
 

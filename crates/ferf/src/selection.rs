@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::num::NonZero;
-use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
@@ -61,8 +60,8 @@ pub struct FilterArgs {
     #[arg(short = 'S', long, value_name = "NAME,...")]
     symbols: Vec<String>,
     /// Only these CPUs, such as 0,2-3
-    #[arg(short = 'C', long, value_delimiter = ',', value_parser = cpu_range, value_name = "CPU,...")]
-    cpu: Vec<RangeInclusive<i32>>,
+    #[arg(short = 'C', long, value_parser = crate::measured::cpus, value_name = "CPU,...")]
+    cpu: Vec<crate::measured::Cpus>,
     /// Only these times: START,STOP in seconds, 10%/2 for the second tenth, or 0%-10%
     #[arg(long, value_name = "RANGES")]
     pub time: Option<String>,
@@ -124,7 +123,7 @@ impl FilterArgs {
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             hidden_tids: if self.hide_parked { parked_threads(source)? } else { Vec::new() },
-            cpus: self.cpu.clone(),
+            cpus: self.cpu.iter().flat_map(|list| &list.0).copied().collect(),
             times: times.transpose()?.unwrap_or_default(),
             dsos: names(&self.dsos)?,
             symbols: names(&self.symbols)?,
@@ -139,12 +138,6 @@ pub fn parked_threads(source: &dyn Source) -> anyhow::Result<Vec<i32>> {
     let mut again =
         source.reopen().context("--hide-parked cannot read a pipe; save the recording to a file")?;
     Ok(ferf_analysis::parked_threads(&mut *again))
-}
-
-fn cpu_range(text: &str) -> Result<RangeInclusive<i32>, &'static str> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range = first.trim().parse().ok().zip(last.trim().parse().ok()).map(|(first, last)| first..=last);
-    range.filter(|range| !range.is_empty()).ok_or("expected a CPU or a range, such as 0,2-3")
 }
 
 /// Splits lists of names, and reads those given as `file://PATH`, which has one on each line.

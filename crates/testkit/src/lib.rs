@@ -111,3 +111,6 @@ pub fn cross_compiler(arch: &str) -> Option<String> {
     ["apt-get", "cpio", "xz"].into_iter().try_for_each(|name| program(name).map(drop))?;
     Some(stdout(tool("cross-gcc").arg(arch)).trim().into())
 }
+
+/// The id of the user, and of the group, with no privilege.
+pub const NOBODY: u32 = 65534;

@@ -10,7 +10,7 @@ use ferf_abi::Source;
 use ferf_analysis::ordered::{self, Samples};
 use ferf_analysis::{Options, Resolver, Visit};
 use ferf_perfdata::{Form, Reader};
-use ferf_views::raw::{BuildIdList, HexBytes};
+use ferf_views::raw::BuildIdList;
 
 use crate::input::InputArgs;
 
@@ -37,7 +37,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ferf_binaries::read_build_id(args.input.path())
     };
     match single {
-        Some(id) => writeln!(out, "{}", HexBytes(&id))?,
+        Some(id) => writeln!(out, "{}", ferf_binaries::hex(&id))?,
         None => list(&mut args.input.open()?, args.with_hits)?.write(out)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -8,10 +8,11 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use ferf_testkit::{compile, stdout};
+use ferf_testkit::{NOBODY, compile, stdout};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::record::{Bench, NOBODY, Running, errors, is_root, paranoid};
+use crate::record::{Bench, Running, is_root, paranoid};
+use crate::recording::errors;
 
 /// Faults are exact where clocks are not: `touch` makes 16, each at an address of its own.
 const TOUCH: &str = r#"

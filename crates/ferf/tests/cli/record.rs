@@ -6,15 +6,14 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use ferf_host::{Linux, machine};
-use ferf_testkit::{TempDir, compile, new_perf, old_perf, scratch, skip, stdout};
+use ferf_testkit::{NOBODY, TempDir, compile, new_perf, old_perf, scratch, skip, stdout};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 use crate::ferf;
-
-pub const NOBODY: u32 = 65534;
+use crate::recording::errors;
 
 /// Two threads that spin, each for the milliseconds of CPU time in the argument. It prints the second's id.
 const SPIN: &str = r#"
@@ -79,10 +78,6 @@ pub fn is_root() -> bool {
 
 pub fn paranoid() -> i64 {
     machine::setting(&Linux::from_environment(), "perf_event_paranoid").unwrap_or(i64::MAX)
-}
-
-pub fn errors(output: &Output) -> String {
-    String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
 impl Bench {

@@ -4,9 +4,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use ferf_host::{Linux, machine};
-use ferf_testkit::{compile, skip, stdout};
+use ferf_testkit::{NOBODY, compile, skip, stdout};
 
-use crate::record::{Bench, NOBODY, Running, errors, paranoid};
+use crate::record::{Bench, Running, paranoid};
+use crate::recording::errors;
 
 /// Runs a command in which perf_event_open fails with the given error, as under a container runtime.
 const CONTAIN: &str = r#"

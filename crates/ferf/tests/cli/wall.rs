@@ -10,9 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use ferf_host::{Linux, machine};
-use ferf_testkit::{TempDir, compile, new_perf, old_perf, scratch, skip, stdout};
+use ferf_testkit::{NOBODY, TempDir, compile, new_perf, old_perf, scratch, skip, stdout};
 
-const NOBODY: u32 = 65534;
 const MILLISECOND: u64 = 1_000_000;
 const WORK_AND_SLEEP: &str = include_str!("../../../testkit/programs/work_and_sleep.c");
 

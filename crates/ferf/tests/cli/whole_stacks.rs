@@ -10,11 +10,10 @@ use std::{fs, thread};
 
 use ferf_analysis::GAP_NAME;
 use ferf_host::{Linux, machine};
-use ferf_testkit::{TempDir, compile, scratch, skip, stdout};
+use ferf_testkit::{NOBODY, TempDir, compile, scratch, skip, stdout};
 
 use crate::ferf;
 
-const NOBODY: u32 = 65534;
 const DEEP: &str = include_str!("../../../testkit/programs/deep.c");
 const HUGE_FRAME: &str = include_str!("../../../testkit/programs/huge_frame.c");
 const VDSO: &str = include_str!("../../../testkit/programs/vdso.c");

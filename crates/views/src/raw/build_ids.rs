@@ -6,8 +6,6 @@ use std::io;
 use ferf_abi::sideband::{BuildId, FileIdentity};
 use ferf_abi::{Description, Record, RecordType, Sideband, printable};
 
-use super::notation::HexBytes;
-
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 /// Files and their build ids, in the order of their paths.
@@ -56,7 +54,7 @@ impl BuildIdList {
         let mut files = self.files.iter().peekable();
         while let Some((path, id)) = files.next() {
             if !id.is_empty() || files.peek().is_none_or(|(next, _)| next != path) {
-                writeln!(out, "{:40} {path}", HexBytes(id).to_string())?;
+                writeln!(out, "{:40} {path}", ferf_binaries::hex(id))?;
             }
         }
         Ok(())

@@ -30,7 +30,7 @@ pub use data_source::write_data_source;
 pub use dump::write_dump;
 pub use events::{EventDetail, write_events};
 pub use header::write_header;
-pub use notation::HexBytes;
+
 pub(crate) use notation::size_name;
 pub use sideband::write_sideband;
 pub use stats::write_stats;

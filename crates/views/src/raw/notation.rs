@@ -13,15 +13,6 @@ impl fmt::Display for Hex {
     }
 }
 
-/// Bytes as a run of hex digits, as build ids are shown.
-pub struct HexBytes<'a>(pub &'a [u8]);
-
-impl fmt::Display for HexBytes<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
-
 pub fn hex_digits(byte: u8) -> [u8; 2] {
     [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)])
 }

@@ -3,7 +3,7 @@
 use ferf_abi::sideband::{FileIdentity, Mmap, Switch};
 use ferf_abi::{Malformed, Record, RecordType, Sideband, Words, printable};
 
-use super::notation::{Hex, HexBytes, record_name};
+use super::notation::{Hex, record_name};
 use super::tool_records;
 
 const NAMESPACES: [&str; 7] = ["net", "uts", "ipc", "pid", "user", "mnt", "cgroup"];
@@ -77,7 +77,7 @@ fn write_mmap(out: &mut Vec<u8>, mmap: &Mmap<'_>) {
         FileIdentity::Inode { major, minor, inode, generation } => {
             put!(out, " {major:02x}:{minor:02x} {inode} {generation}")
         }
-        FileIdentity::BuildId(id) => put!(out, " <{}>", HexBytes(id)),
+        FileIdentity::BuildId(id) => put!(out, " <{}>", ferf_binaries::hex(id)),
     }
     let may = |bit: u32, letter: char| if mmap.prot & bit != 0 { letter } else { '-' };
     let sharing = if mmap.flags & 1 != 0 { 's' } else { 'p' };
