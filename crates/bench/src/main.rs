@@ -3,6 +3,7 @@
 mod analysis;
 mod annotation;
 mod counting;
+mod jit;
 mod measure;
 mod recorder;
 mod setup;
@@ -30,6 +31,7 @@ fn main() -> anyhow::Result<()> {
     let setup = Setup::new(&cli.dir)?;
     analysis::run(&setup, &cli.only)?;
     annotation::run(&setup, &cli.only)?;
+    jit::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;
     counting::run(&setup, &cli.only)
 }

@@ -50,18 +50,15 @@ pub(crate) fn cross<'m>(
     }
     let (sp, is_generated) = (registers.sp, code.is_generated(registers.ip));
     let top_past_record = |top| if top == record { sp.wrapping_add(word) } else { sp };
+    // Code that only saves the frame pointer, as HotSpot's does, has it next to its own return address.
+    let is_saved_again = |code: &mut Code<'_, _>| {
+        let slots = (sp..record).step_by(word as usize).take(SCANNED_GENERATED_WORDS);
+        let mut beside = slots.filter(|&slot| read(slot) == Ok(record)).flat_map(|slot| read(slot + word));
+        beside.any(|value| code.is_generated(value))
+    };
     let skips_a_frame = match (registers.reached, convention.link) {
         _ if is_proven => false,
-        // Were the record an outer function's, this one's return address would lie before it.
-        (_, None)
-            if is_generated && {
-                let mut frame =
-                    (sp..record).step_by(word as usize).take(SCANNED_GENERATED_WORDS).flat_map(read);
-                frame.any(|value| code.is_generated(value))
-            } =>
-        {
-            true
-        }
+        (_, None) if is_generated && is_saved_again(code) => true,
         (Reached::FramePointer, _) => false,
         // Before its prologue ends and after its epilogue begins, a function has a newer return address.
         (Reached::Interrupted, Some(link)) => {

@@ -110,6 +110,10 @@ pub(crate) fn at(ip: u64, is_return: bool, mut read: impl FnMut(u64) -> Option<W
             {
                 return if let Top::Sp(size) = path.top { path.returns_by(size, 0) } else { verdict };
             }
+            // A return by a jump, to an address that has been taken off the stack.
+            FlowControl::IndirectBranch if path.top == Top::Lost && !path.has_called => {
+                verdict = Shape::Unsafe
+            }
             FlowControl::ConditionalBranch => {
                 [branch, path].into_iter().for_each(|path| paths.push_front(path))
             }

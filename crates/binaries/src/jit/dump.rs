@@ -24,6 +24,8 @@ const LINE_SHIFT: u64 = 0x40;
 /// Bits for what a dump has shown of its lines' addresses.
 const SEEMS_SHIFTED: u8 = 1;
 const IS_EXACT: u8 = 2;
+/// The size of a debug record's entry, without its file name.
+const ENTRY_SIZE: usize = 16;
 
 type Cursor<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -72,6 +74,7 @@ impl Piece {
 pub struct JitDump {
     header: Option<JitHeader>,
     demangles: bool,
+    is_v8: bool,
     /// The start of a record that is not yet whole, and how long that must grow.
     rest: Vec<u8>,
     wanted: usize,
@@ -162,11 +165,13 @@ impl JitDump {
             LOAD => {
                 let (pid, tid, _) = (r.read_u32()?, r.read_u32()?, r.read_u64()?);
                 let (address, size, index) = (r.read_u64()?, r.read_u64()?, r.read_u64()?);
-                let name = display_name(r.read_null_terminated_slice()?.slice(), self.demangles).into();
+                let name: Arc<str> =
+                    display_name(r.read_null_terminated_slice()?.slice(), self.demangles).into();
                 let parts = Parts {
                     order,
                     addresses: address..address.saturating_add(size),
                     code: rest(r),
+                    v8_name: self.is_v8.then(|| name.clone()),
                     lines: self.lines.remove(&address),
                     unwind: self.unwind.take(),
                     line_evidence: self.line_evidence.clone(),
@@ -187,7 +192,7 @@ impl JitDump {
                 events.extend(self.by_index.get(&index).cloned().map(moved));
             }
             DEBUG => {
-                let (address, _) = (r.read_u64()?, r.read_u64()?);
+                let address = r.read_u64()?;
                 self.lines.insert(address, rest(r));
             }
             UNWIND => self.unwind = Some(rest(r)),
@@ -202,7 +207,8 @@ impl JitDump {
         let (_, flags) = (r.read_u64()?, r.read_u64()?);
         let machine = machine(number as u16, r.endian() == RunTimeEndian::Big);
         self.header = Some(JitHeader { machine, pid, has_ticks: flags & 1 != 0 });
-        self.line_evidence.store(if padding == V8_MARK { SEEMS_SHIFTED } else { 0 }, Relaxed);
+        self.is_v8 = padding == V8_MARK;
+        self.line_evidence.store(if self.is_v8 { SEEMS_SHIFTED } else { 0 }, Relaxed);
         Ok(())
     }
 }
@@ -219,26 +225,57 @@ struct Parts {
     addresses: Range<u64>,
     /// What follows the name.
     code: Piece,
+    /// The count of entries, and the entries.
     lines: Option<Piece>,
+    /// The function's name, if V8 compiled it.
+    v8_name: Option<Arc<str>>,
     unwind: Option<Piece>,
     line_evidence: Arc<AtomicU8>,
 }
 
 impl Parts {
     /// Each line's recorded distance from the function's start, its number and its file.
-    fn entries(&self) -> impl Iterator<Item = (u64, u32, &[u8])> {
-        let mut cursor = self.lines.as_ref().map(|lines| lines.cursor(self.order));
-        std::iter::from_fn(move || {
-            let r = cursor.as_mut()?;
+    /// With `sole_file`, the entries' own names are passed over as being of its length.
+    fn entries<'a>(&'a self, sole_file: Option<&'a [u8]>) -> impl Iterator<Item = (u64, u32, &'a [u8])> {
+        let (count, mut r) = self.counted_entries().unwrap_or((0, Cursor::new(&[], self.order)));
+        (0..count).map_while(move |_| {
             let (address, line, _) = (r.read_u64().ok()?, r.read_i32().ok()?, r.read_u32().ok()?);
-            let file = r.read_null_terminated_slice().ok()?.slice();
+            let file = match sole_file {
+                Some(file) => r.skip(file.len() + 1).ok().map(|()| file)?,
+                None => r.read_null_terminated_slice().ok()?.slice(),
+            };
             Some((address.wrapping_sub(self.addresses.start), line.max(0) as u32, file))
         })
     }
 
+    fn counted_entries(&self) -> Option<(u64, Cursor<'_>)> {
+        let mut r = self.lines.as_ref()?.cursor(self.order);
+        Some((r.read_u64().ok()?, r))
+    }
+
+    /// The V8 of node 20 writes stray bytes in place of some file names, as many as the name has. The function's
+    /// own name ends with that of its file, whose length shows whether every entry is from there.
+    fn sound_entries(&self) -> Option<impl Iterator<Item = (u64, u32, &[u8])>> {
+        let is_text = |file| {
+            str::from_utf8(file).is_ok_and(|file| !file.is_empty() && !file.contains(char::is_control))
+        };
+        let Some(name) =
+            self.v8_name.as_ref().filter(|_| !self.entries(None).all(|(.., file)| is_text(file)))
+        else {
+            return Some(self.entries(None));
+        };
+        let (place, (count, rest)) = (name.rsplitn(3, ':').nth(2)?, self.counted_entries()?);
+        let fits = |file: &&str| {
+            let size = count.saturating_mul((ENTRY_SIZE + file.len() + 1) as u64);
+            (rest.len() as u64).checked_sub(size).is_some_and(|padding| padding < 8)
+        };
+        let file = place.rmatch_indices(' ').map(|(space, _)| &place[space + 1..]).find(fits)?;
+        Some(self.entries(Some(file.as_bytes())))
+    }
+
     /// A shifted function has a line at [`LINE_SHIFT`] if it has one for its first byte, and none before that.
     fn weigh_lines(&self) {
-        let evidence = match self.entries().next() {
+        let evidence = match self.entries(None).next() {
             Some((0..LINE_SHIFT, ..)) => IS_EXACT,
             Some((LINE_SHIFT, ..)) => SEEMS_SHIFTED,
             _ => 0,
@@ -258,7 +295,7 @@ impl Parts {
         };
         Ok(GeneratedBody {
             code: self.code(),
-            lines: self.entries().map(line).collect(),
+            lines: self.sound_entries().into_iter().flatten().map(line).collect(),
             unwind: self.tables(),
         })
     }

@@ -10,6 +10,7 @@ mod damage;
 mod export;
 mod guest;
 mod inject;
+mod jit;
 mod layers;
 mod pmu;
 mod raw;
