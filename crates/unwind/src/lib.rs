@@ -7,6 +7,9 @@
 //! `.eh_frame`, `.debug_frame` and `.ARM.exidx` are all reduced to one kind of rule, which is cached by
 //! binary and offset. One walker applies the rules of every [`Arch`]; what differs is in a table.
 //!
+//! Code that no table describes, such as a runtime's, is crossed by what its instructions do to the stack, or by
+//! its frame record.
+//!
 //! A cut walk can go on through other [`Memory`], such as a live stack that was read a moment later.
 //! [`Unwinder::fit`] and [`Unwinder::has_twin`] say what the code has to say of the callers found there.
 
