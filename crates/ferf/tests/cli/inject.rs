@@ -1,5 +1,8 @@
 //! `inject` copies what it is given, and what it adds is what both perfs need.
 
+use std::collections::BTreeSet;
+
+use ferf_abi::{ByteOrder, Writer};
 use ferf_testkit::{corpus, new_perf, old_perf, scratch, stdout};
 
 use crate::site::Site;
@@ -85,5 +88,82 @@ fn other_machines_recordings_are_copied_in_their_byte_order() {
             }
             assert!(script(&copy) == script(&original), "{name} to {output:?}");
         }
+    }
+}
+
+fn site_with_runtime() -> Option<Site> {
+    if cfg!(not(target_arch = "x86_64")) {
+        ferf_testkit::skip("its runtime generates x86-64 code");
+        return None;
+    }
+    Site::new().inspect(|site| _ = site.build("runtime.c", include_str!("runtime.c"), ""))
+}
+
+/// Checks that every reader gives each phase of the runtime its own function, from a library.
+fn assert_libraries_are_used(site: &Site, how: &str) {
+    for reader in perfs().into_iter().chain(["$FERF".into()]) {
+        let script = site.run(&format!("{reader} script -i jit.data -G -F comm,ip,sym,dso 2>&1"));
+        assert!(!script.contains("out of order") && !script.contains(".map)"), "{how}, {reader}: {script}");
+        let generated = script.lines().filter(|line| line.contains("/jitted-"));
+        let pairs: BTreeSet<_> =
+            generated.map(|line| line.split_whitespace().step_by(2).collect::<Vec<_>>()).collect();
+        let expected = [["alone"; 2], ["first"; 2], ["second"; 2], ["second-child", "second"], ["third"; 2]];
+        assert_eq!(Vec::from_iter(pairs), expected, "{how}, {reader}");
+    }
+}
+
+#[test]
+fn both_perfs_name_and_annotate_generated_code() {
+    let Some((site, perf)) = site_with_runtime().zip(new_perf()) else { return };
+    let by_perf = format!("{} record -q -N -k 1 -e cpu-clock", perf.display());
+    for line in [
+        "$FERF record -q -N ./runtime d; rm jit-*.dump; $FERF inject --jit -i perf.data -o jit.data".into(),
+        "$FERF record -q -N -o - ./runtime dt | $FERF inject -j -o jit.data".into(),
+        format!("{by_perf} -o perf.data ./runtime d; $FERF inject -jb -i perf.data -o jit.data"),
+    ] {
+        site.run(&format!("rm -f jit*; {line}"));
+        assert_libraries_are_used(&site, &line);
+    }
+    for perf in perfs() {
+        let listing = site.run(&format!("{perf} annotate --stdio -i jit.data third"));
+        let hot = |line: &str| line.contains("jne") || line.contains("dec ");
+        let share = |line: &str| line.split_whitespace().next().unwrap().parse::<f64>().unwrap();
+        assert!(listing.lines().filter(|line| hot(line)).map(share).sum::<f64>() > 90.0, "{listing}");
+    }
+    // The newest perf finds no lines at the low addresses of any library.
+    if let Some(old) = old_perf() {
+        let table = site.run(&format!("{} report --stdio -i jit.data -s sym,srcline", old.display()));
+        assert!(table.lines().any(|row| row.contains("third") && row.contains("game.src:40")), "{table}");
+    }
+    site.run(&format!("{} record -q -N -e cpu-clock -o perf.data ./runtime d", perf.display()));
+    assert!(site.refusal("$FERF inject -j -i perf.data -o jit.data").contains("-k 1"));
+}
+
+#[test]
+fn another_machines_dump_gives_that_machines_files() {
+    let Some((site, perf)) = site_with_runtime().zip(new_perf()) else { return };
+    site.run(&format!("{} record -q -N -k 1 -e cpu-clock -o perf.data ./runtime d", perf.display()));
+    let path = site.path(site.run("ls jit-*.dump").trim());
+    for (machine, order, code, format, mnemonic) in [
+        (183, ByteOrder::Little, [0xc0, 0x03, 0x5f, 0xd6], "elf64-littleaarch64", "ret"),
+        (22, ByteOrder::Big, [0xb9, 0x04, 0x00, 0x1f], "elf64-s390", "lgr"),
+    ] {
+        let mut dump = Vec::new();
+        let w = &mut Writer::new(&mut dump, order);
+        w.u32(0x4a69_5444).u32(1).u32(40).u32(machine).u32(0).u32(1).u64(0).u64(0);
+        w.u32(0)
+            .u32(64)
+            .u64(1)
+            .u32(1)
+            .u32(1)
+            .u64(0x1000)
+            .u64(0x1000)
+            .u64(4)
+            .u64(9)
+            .bytes(b"far\0")
+            .bytes(&code);
+        std::fs::write(&path, dump).unwrap();
+        let listing = site.run("$FERF inject -j -i perf.data -o jit.data; objdump -d jitted-*-9.so");
+        assert!([format, "<far>:", mnemonic].iter().all(|text| listing.contains(text)), "{listing}");
     }
 }

@@ -78,8 +78,11 @@ pub fn pipe_start(events: &[Event], features: &Features, order: ByteOrder) -> Re
             return Err(WriteError::TooManyIds { event: event.name.clone(), ids: event.ids.len() });
         }
     }
+    let lacks_dies = features.cpu_topology.as_ref().is_some_and(|topology| topology.dies.is_empty());
     let is_piped = |(feature, section): &(Feature, Vec<u8>)| {
-        (Feature::HOSTNAME..FIRST_UNPIPED).contains(feature) && !section.is_empty()
+        // perf would take the record's padding for the part that this topology lacks, and give up.
+        let is_misread = *feature == Feature::CPU_TOPOLOGY && lacks_dies && !section.len().is_multiple_of(8);
+        (Feature::HOSTNAME..FIRST_UNPIPED).contains(feature) && !section.is_empty() && !is_misread
     };
     for (feature, section) in features.encode(order).into_iter().filter(is_piped) {
         // A pipe has no way to carry a section that is larger than a record.
