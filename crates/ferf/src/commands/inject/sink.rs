@@ -31,6 +31,7 @@ impl Sink {
         features.auxtrace_index.iter_mut().for_each(|index| index.0.clear());
         let mut waiting = Vec::new();
         if replacement.is_none() {
+            features.auxtrace_index = None;
             features.set_bpf(&Catalog::default(), order);
             if form != Form::Pipe {
                 description.bpf.write_records(order, &mut waiting);
