@@ -35,6 +35,8 @@ pub enum Dimension {
     Trace,
     /// What a register held.
     Register(RegisterBlock, Register),
+    /// The number that [`crate::Options::classify`] gives.
+    Class,
     /// A branch's cycles.
     Cycles,
     /// Whether a branch was mispredicted (1), predicted (2) or neither is known (0).
@@ -46,7 +48,7 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    /// The value as a number. That of [`Self::Trace`] is filled in by whoever numbers the texts.
+    /// The value as a number. Those of [`Self::Trace`] and [`Self::Class`] are filled in by the caller.
     #[inline]
     pub(crate) fn value(self, context: &SampleContext<'_, '_>, branch: &ferf_abi::Branch) -> u64 {
         let sample = context.sample;
@@ -62,8 +64,8 @@ impl Dimension {
             Self::Weight(which) => sample.weights(&context.event.attr)[which],
             Self::DataAddress => sample.addr,
             Self::Cgroup => sample.cgroup,
-            Self::Trace => 0,
             Self::Register(block, register) => block.value(sample, register).unwrap_or(NO_REGISTER),
+            Self::Trace | Self::Class => 0,
             Self::Cycles => branch.cycles.into(),
             Self::Prediction => {
                 if branch.predicted {

@@ -13,6 +13,9 @@ const MAX_DEFAULT_THREADS: usize = 16;
 /// Told what share of the input has been read, from 0 to 1.
 pub type Progress = Arc<dyn Fn(f64) + Send + Sync>;
 
+/// Gives a sample a number.
+type Classifier = Arc<dyn Fn(&ferf_abi::Sample<'_>) -> u64 + Send + Sync>;
+
 /// Settings that all analyses share.
 #[derive(Clone, Default)]
 pub struct Options {
@@ -24,6 +27,8 @@ pub struct Options {
     pub max_stack: Option<usize>,
     /// Which samples count.
     pub filter: Filter,
+    /// Sorts samples into classes of the caller's own, for [`crate::Dimension::Class`].
+    pub classify: Option<Classifier>,
     /// Called as the input is read.
     pub progress: Option<Progress>,
 }

@@ -6,6 +6,7 @@ mod counting;
 mod jit;
 mod measure;
 mod recorder;
+mod resctrl;
 mod setup;
 mod stacks;
 
@@ -33,5 +34,6 @@ fn main() -> anyhow::Result<()> {
     annotation::run(&setup, &cli.only)?;
     jit::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;
+    resctrl::run(&setup, &cli.only)?;
     counting::run(&setup, &cli.only)
 }

@@ -48,6 +48,7 @@ pub(crate) struct Drain {
     pub queue: Queue,
     pub watch: Option<Watch>,
     pub bpf: Option<crate::bpf::BpfWatch>,
+    pub inbox: Option<crate::Inbox>,
     /// Whether the end of the last watched thread ends the session.
     pub ends_with_threads: bool,
     pub duplicates: Option<Duplicates>,
@@ -130,6 +131,7 @@ impl Drain {
         }
         let mut round = self.watch.as_mut().map(Watch::finish_pass).unwrap_or_default();
         self.bpf.iter().for_each(|bpf| bpf.take(&mut round));
+        round.extend(self.inbox.iter().flat_map(crate::Inbox::take));
         has_records |= !round.is_empty();
         let (Batch { buffer, len, due }, now) = (&mut self.batch, Instant::now());
         if has_records || ends_empty_round {

@@ -146,6 +146,7 @@ impl Session {
             queue,
             watch,
             bpf,
+            inbox: None,
             ends_with_threads,
             duplicates,
             cuts,
@@ -186,6 +187,11 @@ impl Session {
     /// The means to pause the events, if the session has not started. The plan needs separate side-band.
     pub fn remote(&self) -> Option<Remote> {
         self.idle.as_ref().map(|(drain, _)| drain.opened.remote())
+    }
+
+    /// The means to add records, which must be asked for before [`Self::start`].
+    pub fn inbox(&mut self) -> crate::Inbox {
+        self.idle.as_mut().map(|(drain, _)| drain.inbox.get_or_insert_default().clone()).unwrap_or_default()
     }
 
     /// Shows `watcher` every mapping of code that [`Source::fill`] delivers from now on.

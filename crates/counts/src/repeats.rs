@@ -37,11 +37,14 @@ impl Mean {
     }
 }
 
+/// What makes rows of different runs the same.
+type Key = (usize, String, [Option<String>; 2], Slot, Vec<(&'static str, String)>);
+
 /// The rows of several runs.
 #[derive(Debug, Default)]
 pub struct Repeats {
     rows: Vec<(Row, Mean)>,
-    index: BTreeMap<(usize, String, Option<String>, Slot), usize>,
+    index: BTreeMap<Key, usize>,
     runs: u64,
 }
 
@@ -50,7 +53,8 @@ impl Repeats {
     pub fn add(&mut self, rows: Vec<Row>) {
         self.runs += 1;
         for row in rows {
-            let key = (row.origin, row.name.clone(), row.kind_of_core.clone(), row.slot.clone());
+            let limits = [row.kind_of_core.clone(), row.cgroup.clone()];
+            let key = (row.origin, row.name.clone(), limits, row.slot.clone(), row.tags.clone());
             let index = *self.index.entry(key).or_insert_with(|| {
                 self.rows.push((Row { raw: Reading::default(), ..row.clone() }, Mean::default()));
                 self.rows.len() - 1

@@ -49,6 +49,8 @@ pub enum Count {
     NeverRanHere,
     /// The kernel refused the event.
     NotSupported,
+    /// It was read, and there is no number, for this reason.
+    Gap(&'static str),
 }
 
 impl Count {
@@ -57,7 +59,7 @@ impl Count {
         match self {
             Self::Value(value) => Some(value),
             Self::NeverRanHere => Some(0.0),
-            Self::NotCounted | Self::NotSupported => None,
+            Self::NotCounted | Self::NotSupported | Self::Gap(_) => None,
         }
     }
 }
@@ -75,6 +77,8 @@ pub struct Row {
     pub slot: Slot,
     /// The control group that it is limited to.
     pub cgroup: Option<String>,
+    /// What else tells it from the event's other rows, such as a cache: each a kind and a name.
+    pub tags: Vec<(&'static str, String)>,
     /// What it counted.
     pub count: Count,
     /// What one of the kernel's counts is worth.
@@ -155,6 +159,7 @@ impl Layout {
             _ => Count::Value(estimate(readings) * scale),
         };
         Row {
+            tags: Vec::new(),
             name: if is_sum { &first.shared_name } else { &first.name }.clone(),
             origin: first.origin,
             kind_of_core,

@@ -5,6 +5,7 @@ mod control;
 mod debuginfod;
 mod input;
 mod measured;
+mod monitored;
 mod output;
 mod progress;
 mod selection;

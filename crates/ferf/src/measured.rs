@@ -70,6 +70,11 @@ fn task_id(text: &str) -> Result<i32, &'static str> {
     text.trim().parse().ok().filter(|&id| id > 0).ok_or("give the number of a process or a thread")
 }
 
+pub fn milliseconds(text: &str) -> Result<Duration, &'static str> {
+    let count = text.parse::<u32>().ok().filter(|&count| count > 0);
+    count.map(|count| Duration::from_millis(count.into())).ok_or("give a number of milliseconds above 0")
+}
+
 pub fn delay(text: &str) -> Result<Duration, &'static str> {
     if text == "-1" {
         return Ok(Duration::MAX);

@@ -11,6 +11,7 @@ use ferf_abi::Damage;
 use ferf_analysis::Summary;
 use ferf_views::notes;
 
+pub const CLEAR_TERMINAL: &str = "\x1b[H\x1b[2J";
 const BUFFER_SIZE: usize = 64 << 10;
 
 /// Standard output without the standard library's search for line ends.

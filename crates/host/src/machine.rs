@@ -52,17 +52,18 @@ pub fn ids_in(host: &dyn Host, folder: &str) -> Vec<i32> {
     ids
 }
 
+/// The folder of the first mount whose type and options are wanted.
+pub fn mount_point(host: &dyn Host, is_wanted: fn(&str, &str) -> bool) -> Option<String> {
+    host.text("/proc/mounts")?.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, folder, kind, options, ..] if is_wanted(kind, options) => Some(folder.replace("\\040", " ")),
+        _ => None,
+    })
+}
+
 /// The folder in which perf's control groups are: version 1's `perf_event` hierarchy, or else version 2's.
 pub fn cgroup_root(host: &dyn Host) -> Option<String> {
-    let mounts = host.text("/proc/mounts")?;
-    let find = |is_wanted: fn(&str, &str) -> bool| {
-        mounts.lines().find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, folder, kind, options, ..] if is_wanted(kind, options) => Some(folder.replace("\\040", " ")),
-            _ => None,
-        })
-    };
-    find(|kind, options| kind == "cgroup" && options.split(',').any(|option| option == "perf_event"))
-        .or_else(|| find(|kind, _| kind == "cgroup2"))
+    mount_point(host, |kind, options| kind == "cgroup" && options.split(',').any(|one| one == "perf_event"))
+        .or_else(|| mount_point(host, |kind, _| kind == "cgroup2"))
 }
 
 /// The host name, the kernel's release and the architecture, as `uname` gives them.

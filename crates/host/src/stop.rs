@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR2};
 use signal_hook::{flag, low_level};
 
 /// A flag that stays raised, and wakes [`crate::Host::wait`]. Clones share it.
@@ -34,12 +34,18 @@ impl Stop {
     pub fn catch_signals(&self) -> io::Result<()> {
         // nohup asks that a hang-up be ignored.
         let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-        for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
-            flag::register_conditional_default(signal, self.0.signals_are_fatal.clone())?;
-            flag::register_usize(signal, self.0.signal.clone(), signal as usize)?;
-            low_level::pipe::register(signal, self.0.waker.try_clone()?)?;
-        }
-        Ok(())
+        [SIGINT, SIGTERM].into_iter().chain(hang_up).try_for_each(|signal| self.catch(signal))
+    }
+
+    /// Lets SIGQUIT do the same, for a measurement that has changes to undo.
+    pub fn catch_quit(&self) -> io::Result<()> {
+        self.catch(SIGQUIT)
+    }
+
+    fn catch(&self, signal: i32) -> io::Result<()> {
+        flag::register_conditional_default(signal, self.0.signals_are_fatal.clone())?;
+        flag::register_usize(signal, self.0.signal.clone(), signal as usize)?;
+        low_level::pipe::register(signal, self.0.waker.try_clone()?).map(drop)
     }
 
     /// Lets those signals end the process again.

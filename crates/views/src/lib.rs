@@ -13,6 +13,7 @@ pub mod list;
 pub mod notes;
 pub mod raw;
 pub mod report;
+pub mod resctrl;
 pub mod script;
 mod sections;
 mod source_line;

@@ -121,6 +121,9 @@ impl<'a> Folder<'a> {
                     tracepoints.print(context, &mut self.text);
                     self.sums.traces.intern(&self.text).into()
                 }
+                None if *dimension == Dimension::Class => {
+                    self.options.classify.as_ref().map_or(0, |classify| classify(context.sample))
+                }
                 None => dimension.value(context, branch),
             };
             is_same &= std::mem::replace(slot, value) == value;

@@ -127,6 +127,7 @@ impl Doctor {
             ("live stacks: commands", self.live_stacks(1).and_then(|()| self.read_child())),
             ("live stacks: -p", self.live_stacks(0).and_then(|()| self.read_child())),
             ("tracefs", self.tracefs()),
+            ("resctrl", ferf_resctrl::Mount::find(&self.host).map(drop).map_err(|error| error.to_string())),
         ];
         outcomes.map(|(topic, outcome)| (topic, Finding::of(outcome))).into()
     }

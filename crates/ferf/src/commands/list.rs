@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::bail;
-use ferf_host::Linux;
+use ferf_host::{Host, Linux};
 use ferf_tables::{Definition, Listed, Metrics, Origin, Tables, is_in_family};
 use ferf_views::list::{Detail, Listing};
 
@@ -93,10 +94,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if queries.is_empty() {
         queries.push(Query::Text(String::new()));
     }
-    let host = Linux::from_environment();
-    let tables = Tables::for_host(&host);
-    let mut events = ferf_events::generic_events(&host);
-    events.extend(ferf_events::pmu_events(&host, &tables)?);
+    let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
+    let tables = Tables::for_host(&*host);
+    let mut events = ferf_events::generic_events(&*host);
+    events.extend(ferf_events::pmu_events(&*host, &tables)?);
+    events.extend(super::resctrl::listed(&host));
     let metrics = Metrics::new(tables).definitions()?;
 
     let is_on_unit = |pmu: &str| args.unit.as_ref().is_none_or(|unit| is_in_family(pmu, unit));

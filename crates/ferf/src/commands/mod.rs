@@ -17,6 +17,7 @@ mod profile;
 mod pt;
 mod record;
 mod report;
+mod resctrl;
 mod script;
 mod stat;
 
@@ -63,6 +64,9 @@ pub enum Command {
     /// List, decode and encode Intel Processor Trace
     #[command(subcommand)]
     Pt(pt::Args),
+    /// List or rank the groups whose cache occupancy and memory bandwidth are monitored
+    #[command(after_help = resctrl::EXAMPLES)]
+    Resctrl(resctrl::Args),
     /// Show what this machine lets you measure, and how to lift each limit
     Doctor,
     /// Add to, list or empty the cache of binaries
@@ -89,6 +93,7 @@ impl Command {
             Self::Compare(args) => compare::run(&args),
             Self::Pmu(args) => pmu::run(&args),
             Self::Pt(args) => pt::run(&args),
+            Self::Resctrl(args) => resctrl::run(&args),
             Self::Doctor => doctor::run(),
             Self::BuildidCache(args) => buildid_cache::run(&args),
             Self::Archive(args) => archive::run(&args),

@@ -16,11 +16,15 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("tables", &["abi", "host"]),
     ("events", &["abi", "host", "tables", "kernel-types"]),
     ("counts", &["abi"]),
+    ("resctrl", &["abi", "host"]),
     ("capture", &["abi", "counts", "host", "events", "kernel-types"]),
     ("stepper", &["abi", "host", "events", "capture", "disasm", "intel-pt"]),
     ("calibrate", &["abi", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "disasm", "unwind"]),
-    ("views", &["abi", "counts", "tables", "kernel-types", "binaries", "disasm", "perfdata", "analysis"]),
+    (
+        "views",
+        &["abi", "counts", "tables", "kernel-types", "binaries", "disasm", "perfdata", "resctrl", "analysis"],
+    ),
 ];
 
 #[test]

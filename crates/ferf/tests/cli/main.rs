@@ -20,6 +20,7 @@ mod recovery;
 mod refusals;
 mod registers;
 mod report;
+mod resctrl;
 mod script;
 mod site;
 mod stat;

@@ -1,8 +1,8 @@
 //! Counts as one JSON object on each line. As in perf, counts and metrics are strings.
 
-use ferf_counts::{Count, Row, Scope};
+use ferf_counts::{Row, Scope};
 
-use super::{Comment, Grid, Line, NEVER_RAN_HERE, Period, Table, percent_running, seconds, value};
+use super::{Comment, Grid, Line, Period, Table, percent_running, reason, seconds, value};
 
 pub(super) fn lines(table: &Table, lines: &[&Line]) -> Vec<String> {
     let mut objects = Vec::new();
@@ -10,11 +10,12 @@ pub(super) fn lines(table: &Table, lines: &[&Line]) -> Vec<String> {
         let mut members = start(table, row);
         let count = value(row).map_or_else(String::from, |value| format!("{value:.6}"));
         members.extend([text("counter-value", &count), text("unit", &row.unit), text("event", &row.name)]);
+        members.extend(row.tags.iter().map(|(kind, name)| text(kind, name)));
         members.extend(table.cgroup(row).map(|name| text("cgroup", &name)));
         members.extend(row.noise.map(|percent| number("variance", format_args!("{percent:.2}"))));
         members.push(number("event-runtime", row.raw.running));
         members.push(number("pcnt-running", format_args!("{:.2}", percent_running(row))));
-        members.extend((row.count == Count::NeverRanHere).then(|| text("reason", NEVER_RAN_HERE)));
+        members.extend(reason(row).map(|reason| text("reason", reason)));
         let mut comments = comments.iter().map(metric);
         members.extend(comments.next().into_iter().flatten());
         objects.push(object(&members));

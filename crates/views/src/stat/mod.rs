@@ -11,8 +11,6 @@ use ferf_abi::printable;
 use ferf_counts::{Count, Row, Scope};
 pub use text::{Marks, Times};
 
-/// What stands beside the count of a kind of core that was never used.
-const NEVER_RAN_HERE: &str = "never ran on this kind of core";
 /// The column heads of intervals come again after this many.
 const INTERVALS_PER_HEAD: usize = 25;
 
@@ -209,6 +207,20 @@ fn seconds(time: Duration) -> String {
     format!("{}.{:09}", time.as_secs(), time.subsec_nanos())
 }
 
+/// The event's name, with what tells the row from its others.
+fn tagged_name(row: &Row) -> String {
+    row.tags.iter().fold(clean(&row.name), |name, (_, tag)| name + " [" + &clean(tag) + "]")
+}
+
+/// What stands beside a row that was not counted.
+fn reason(row: &Row) -> Option<&'static str> {
+    match row.count {
+        Count::NeverRanHere => Some("never ran on this kind of core"),
+        Count::Gap(reason) => Some(reason),
+        _ => None,
+    }
+}
+
 /// The count, or why there is none.
 fn count(row: &Row) -> Result<String, &'static str> {
     value(row).map(|value| format!("{value:.*}", if row.scale.fract() == 0.0 { 0 } else { 2 }))
@@ -217,7 +229,7 @@ fn count(row: &Row) -> Result<String, &'static str> {
 fn value(row: &Row) -> Result<f64, &'static str> {
     match row.count {
         Count::Value(value) => Ok(value),
-        Count::NotCounted | Count::NeverRanHere => Err("<not counted>"),
+        Count::NotCounted | Count::NeverRanHere | Count::Gap(_) => Err("<not counted>"),
         Count::NotSupported => Err("<not supported>"),
     }
 }

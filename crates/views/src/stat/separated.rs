@@ -1,20 +1,22 @@
 //! Counts as separated values, the same in every locale.
 
-use ferf_counts::{Count, Row, Scope};
+use ferf_counts::{Row, Scope};
 
-use super::{Comment, Grid, Line, NEVER_RAN_HERE, Period, Table, clean, count, percent_running, seconds};
+use super::{
+    Comment, Grid, Line, Period, Table, clean, count, percent_running, reason, seconds, tagged_name,
+};
 
 pub(super) fn lines(table: &Table, lines: &[&Line], separator: &str) -> Vec<String> {
     let mut text = Vec::new();
     for Line { row, comments } in lines {
         let mut fields = start(table, row);
-        fields.extend([count(row).unwrap_or_else(String::from), clean(&row.unit), clean(&row.name)]);
+        fields.extend([count(row).unwrap_or_else(String::from), clean(&row.unit), tagged_name(row)]);
         fields.extend(table.cgroup(row));
         fields.extend(row.noise.map(|percent| format!("{percent:.2}%")));
         fields.extend([row.raw.running.to_string(), format!("{:.2}", percent_running(row))]);
         let mut comments =
             comments.iter().map(|comment| [comment.number().unwrap_or_default(), comment.title()]);
-        let reason = (row.count == Count::NeverRanHere).then(|| [String::new(), NEVER_RAN_HERE.into()]);
+        let reason = reason(row).map(|reason| [String::new(), reason.into()]);
         let mut blanks = start(table, row);
         blanks.resize(fields.len(), String::new());
         fields.extend(reason.or_else(|| comments.next()).unwrap_or_default());

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use ferf_counts::{Count, Mean, Row, Scope};
+use ferf_counts::{Mean, Row, Scope};
 
-use super::{Comment, Grid, Line, NEVER_RAN_HERE, Period, Table, clean, count, percent_running, seconds};
+use super::{
+    Comment, Grid, Line, Period, Table, clean, count, percent_running, reason, seconds, tagged_name,
+};
 
 const COUNT_WIDTH: usize = 18;
 const NAME_WIDTH: usize = 32;
@@ -45,20 +47,22 @@ pub struct Times {
 
 pub(super) fn lines(table: &Table, lines: &[&Line], marks: &Marks) -> Vec<String> {
     let unit_width = lines.iter().map(|line| line.row.unit.len()).fold(4, usize::max);
+    let tagged = lines.iter().filter(|line| !line.row.tags.is_empty());
+    let name_width = tagged.map(|line| tagged_name(&line.row).len()).fold(NAME_WIDTH, usize::max);
     let mut text = Vec::new();
     if table.has_head && matches!(table.period, Period::Interval(_)) {
         text.push(format!("{} {:>COUNT_WIDTH$} {:>unit_width$} events", head(table), "counts", "unit"));
     }
     for Line { row, comments } in lines {
         let count = count(row).map_or_else(String::from, |number| marks.grouped(&number));
-        let (start, unit, name) = (start(table, row), clean(&row.unit), clean(&row.name));
-        let mut line = format!("{start}{count:>COUNT_WIDTH$} {unit:unit_width$} {name:NAME_WIDTH$}");
+        let (start, unit, name) = (start(table, row), clean(&row.unit), tagged_name(row));
+        let mut line = format!("{start}{count:>COUNT_WIDTH$} {unit:unit_width$} {name:name_width$}");
         line.extend(table.cgroup(row).map(|name| format!(" {name:16}")));
         let mut comments = comments.iter().map(|one| comment(one, marks));
-        let reason = (row.count == Count::NeverRanHere).then(|| format!(" # {NEVER_RAN_HERE}"));
+        let reason = reason(row).map(|reason| format!(" # {reason}"));
         line += &format!("{:COMMENT_WIDTH$}", reason.or_else(|| comments.next()).unwrap_or_default());
         for comment in comments {
-            let indent = COUNT_WIDTH + NAME_WIDTH + unit_width + 2;
+            let indent = COUNT_WIDTH + name_width + unit_width + 2;
             text.push(std::mem::replace(&mut line, format!("{start}{:indent$}{comment:COMMENT_WIDTH$}", "")));
         }
         line += &noise(row.noise.unwrap_or(0.0), marks);

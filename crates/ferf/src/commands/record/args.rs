@@ -105,6 +105,8 @@ pub struct Args {
     #[command(flatten)]
     pub wall: super::wall::WallArgs,
     #[command(flatten)]
+    pub resctrl: super::resctrl::ResctrlArgs,
+    #[command(flatten)]
     trace: super::trace::TraceArgs,
 
     /// Write here; "-" is standard output [default: perf.data]
@@ -220,7 +222,7 @@ impl Args {
             rate,
             call_graph: self.stack_method()?,
             fields: only_if(self.data, SampleType::ADDR | SampleType::DATA_SRC)
-                | only_if(self.sample_cpu || watches_cpus, SampleType::CPU)
+                | only_if(self.sample_cpu || self.resctrl.is_on() || watches_cpus, SampleType::CPU)
                 | only_if(self.period, SampleType::PERIOD)
                 | only_if(self.weight, SampleType::WEIGHT_STRUCT),
             branches: self.branches(),
@@ -241,7 +243,8 @@ impl Args {
     pub fn clock(&self) -> Option<i32> {
         let unwinds =
             !self.keep_stacks && matches!(self.stack_method(), Ok(Some(CallGraph::StackCopy { .. })));
-        self.wall.clock(self.clockid).or(unwinds.then_some(super::wall::CLOCK_MONOTONIC))
+        let resctrl_clock = self.resctrl.is_on().then_some(super::wall::CLOCK_MONOTONIC);
+        self.wall.clock(self.clockid).or(resctrl_clock).or(unwinds.then_some(super::wall::CLOCK_MONOTONIC))
     }
 
     fn stack_method(&self) -> anyhow::Result<Option<CallGraph>> {

@@ -10,6 +10,7 @@ mod recorded;
 #[cfg(all(test, target_arch = "x86_64"))]
 mod register_tests;
 mod registers;
+mod resctrl;
 mod retention;
 mod series;
 mod stages;
@@ -94,6 +95,8 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
         Some((Controlled { remote, events, features, cuts, stop, is_quiet: args.quiet }, channel))
     });
 
+    let readings = resctrl::Readings::start(&host, args, &mut session, &target, &stop)?;
+
     // The output is made only once the command runs, so that a mistyped one costs no earlier recording.
     session.start()?;
     if let Some(workload) = &mut workload {
@@ -110,7 +113,8 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
     let mut recording = Series::create(setup).with_context(cannot_write)?;
     let listener = control.map(|(controlled, channel)| controlled.listen(channel)).transpose()?;
     let copied = stages.copy(&mut session, &mut recording, &stop);
-    let finished = recording.finish();
+    let last = readings.map_or(Ok(()), |readings| recording.write(&readings.finish(args)));
+    let finished = last.and(recording.finish());
     let (whole_stacks, written) = (copied.with_context(cannot_write)?, finished.with_context(cannot_write)?);
 
     drop(listener);

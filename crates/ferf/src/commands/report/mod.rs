@@ -1,6 +1,7 @@
 //! `ferf report`: where the samples fell, summed by sort keys.
 
 mod call_graph;
+mod resctrl;
 
 use std::process::ExitCode;
 
@@ -91,6 +92,11 @@ pub struct Args {
     /// Print source files with their folders
     #[arg(long)]
     full_source_path: bool,
+    /// Show the cache occupancy and memory bandwidth of each interval, beside the functions that ran in it
+    #[arg(long, conflicts_with_all = ["sort", "children", "call_graph", "inverted", "show_total_period"])]
+    #[arg(conflicts_with_all = ["field_separator", "hierarchy", "group", "branch_stack", "percentage"])]
+    #[arg(conflicts_with_all = ["hide_unresolved", "ns", "full_source_path", "show_nr_samples", "stats"])]
+    resctrl: bool,
     /// Count the records of each type, in place of the usual output
     #[arg(long, conflicts_with = "FilterArgs")]
     stats: bool,
@@ -110,6 +116,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.stats {
         output::warn_of_damage(output::to_stdout(|out| raw::write_stats(out, &mut reader))?);
         return Ok(ExitCode::SUCCESS);
+    }
+    if args.resctrl {
+        return resctrl::run(args, reader).map(|()| ExitCode::SUCCESS);
     }
     let spec = args.spec(&reader)?;
     let mut options = args.naming.options()?;

@@ -11,7 +11,8 @@ use ferf_counts::Scope;
 use super::display::DisplayArgs;
 use super::events::EventArgs;
 use crate::control::ControlArgs;
-use crate::measured::{self, TargetArgs};
+use crate::measured::{self, TargetArgs, milliseconds};
+use crate::monitored::MonitorArgs;
 
 #[derive(clap::Parser, Debug)]
 #[group(id = "stat")]
@@ -27,6 +28,8 @@ pub struct Args {
     pub for_each_cgroup: Vec<String>,
     #[command(flatten)]
     pub events: EventArgs,
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
 
     /// Print the counts of each interval of this many milliseconds
     #[arg(short = 'I', long, value_name = "MS", value_parser = milliseconds, help_heading = "Time")]
@@ -67,15 +70,11 @@ pub struct Args {
     pub verbose: u8,
 }
 
-fn milliseconds(text: &str) -> Result<Duration, &'static str> {
-    let count = text.parse::<u32>().ok().filter(|&count| count > 0);
-    count.map(|count| Duration::from_millis(count.into())).ok_or("give a number of milliseconds above 0")
-}
-
 impl Args {
     /// What to count, unless it is the command. `events` is how many each of --for-each-cgroup gets.
     pub fn other_target(&self, events: usize) -> Option<Target> {
-        let each = self.for_each_cgroup.iter().flat_map(|name| std::iter::repeat_n(name.clone(), events));
+        let each =
+            self.for_each_cgroup.iter().flat_map(|name| std::iter::repeat_n(name.clone(), events.max(1)));
         match self.target.other(self.command.is_empty() || !self.for_each_cgroup.is_empty()) {
             Some(Target::Cpus { cpus, cgroups }) => {
                 Some(Target::Cpus { cpus, cgroups: cgroups.into_iter().chain(each).collect() })

@@ -1,6 +1,7 @@
 //! Chooses the events to count, and the metrics to show beside them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -15,6 +16,7 @@ use ferf_views::stat::Line;
 
 use super::Args;
 use super::metrics::Bound;
+use super::resctrl::Request;
 
 /// The events after the clock, and those that each -d adds.
 const USUAL: [&str; 4] = [
@@ -72,6 +74,7 @@ pub struct Selection {
     pub named: usize,
     /// Why some metrics of a group are left out.
     pub notices: Vec<String>,
+    pub resctrl: Option<Request>,
     metrics: Vec<Bound>,
     has_named_metrics: bool,
     /// Whether a metric's name must tell its kind of core.
@@ -81,7 +84,8 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn new(host: &dyn Host, args: &Args) -> anyhow::Result<Self> {
+    pub fn new(shared_host: &Arc<dyn Host>, args: &Args) -> anyhow::Result<Self> {
+        let host = &**shared_host;
         let (flags, mut this) =
             (&args.events, Self { names_kinds: args.display.metric_only, ..Self::default() });
         let cpus = match args.other_target(1) {
@@ -90,12 +94,13 @@ impl Selection {
         };
         let known = Metrics::for_host(host).on_cpus(&cpus);
         let mut specs = flags.event.iter().map(|text| parse(text)).collect::<Result<Vec<_>, _>>()?.concat();
+        this.resctrl = Request::take(shared_host, &mut specs, args)?;
         for metric in flags.chosen_metrics(&known)? {
             this.add_metric(metric, &mut specs, flags)?;
         }
         let size = |specs: &[GroupSpec]| specs.iter().flat_map(GroupSpec::texts).count();
         (this.named, this.has_named_metrics) = (size(&specs), !this.metrics.is_empty());
-        if this.named == 0 && !flags.null {
+        if this.named == 0 && !flags.null && this.resctrl.is_none() {
             let clock = if cpus.is_empty() { "task-clock" } else { "cpu-clock" };
             specs = parse(&format!("context-switches,cpu-migrations,page-faults,{clock},{}", USUAL[0]))?;
         }
@@ -167,6 +172,7 @@ impl Selection {
 
     /// The rows to show, with their metrics.
     pub fn lines(&self, mut rows: Vec<Row>, elapsed: Duration) -> Vec<Line> {
+        let last = self.resctrl.as_ref().map(|request| request.take_lines(&mut rows)).unwrap_or_default();
         for row in &mut rows {
             row.count = self.constants.get(&row.origin).copied().unwrap_or(row.count);
         }
@@ -191,11 +197,15 @@ impl Selection {
             });
             Line { row: row.clone(), comments: comments.collect() }
         };
-        rows.iter().map(line).collect()
+        rows.iter().map(line).chain(last).collect()
     }
 }
 
 impl EventArgs {
+    pub fn limits_privilege(&self) -> bool {
+        self.all_user || self.all_kernel
+    }
+
     fn chosen_metrics(&self, known: &Metrics<'_>) -> anyhow::Result<Vec<Metric>> {
         let mut metrics =
             if self.metrics.is_empty() { Vec::new() } else { known.select(&self.metrics.join(","))? };

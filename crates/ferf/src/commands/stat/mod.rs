@@ -5,6 +5,7 @@ mod display;
 mod events;
 mod metrics;
 mod recording;
+mod resctrl;
 mod results;
 mod run;
 mod slots;
@@ -31,6 +32,7 @@ pub const EXAMPLES: &str = "Examples:
   ferf stat make                                the usual counts of a command
   ferf stat -r 10 -e instructions:u ./bench     the mean of ten runs
   ferf stat -I 1000 -x, -p 1234                 a running process, each second, as CSV
+  ferf stat -e resctrl/mbm_total_bytes/ make    its memory traffic
   ferf stat record ./bench; ferf stat report    keep the counts in perf.data, and print them again";
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -56,8 +58,13 @@ fn count(mut args: Args, is_recorded: bool) -> anyhow::Result<ExitCode> {
     args.check()?;
     let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
     let watches_cpus = matches!(args.other_target(1), Some(Target::Cpus { .. }));
-    let selection = Selection::new(&*host, args)?;
-    args.target.check(selection.size)?;
+    let selection = Selection::new(&host, args)?;
+    ensure!(
+        !is_recorded || selection.resctrl.is_none(),
+        "a recording of counts cannot hold resctrl events; use `ferf record --resctrl`"
+    );
+    // A resctrl event is read for every control group.
+    args.target.check(if selection.resctrl.is_some() { usize::MAX } else { selection.size })?;
     // A descriptor that the user forgot to open must not turn out to be one of ours.
     args.control.open()?;
     ensure!(!is_recorded || selection.size > 0, "a recording needs an event; leave out -n");
@@ -83,6 +90,7 @@ fn count(mut args: Args, is_recorded: bool) -> anyhow::Result<ExitCode> {
         runs: 0,
         file,
         recording: None,
+        monitoring: None,
     };
     let mut status = None;
     while stop.signal().is_none() && (args.repeat == 0 || runner.runs < u64::from(args.repeat)) {

@@ -97,7 +97,11 @@ pub fn report(ReportArgs { input, display }: &ReportArgs) -> anyhow::Result<Exit
             if let Some(results) = &mut results {
                 topology.fill(&mut results.layout, &counters)?;
                 results.add(&counters);
-                decoder.setup.interval.map(|_| results.print_interval(&counters, time)).transpose()?;
+                decoder
+                    .setup
+                    .interval
+                    .map(|_| results.print_interval(&counters, Vec::new(), time))
+                    .transpose()?;
             }
             end = time;
         }
@@ -105,7 +109,7 @@ pub fn report(ReportArgs { input, display }: &ReportArgs) -> anyhow::Result<Exit
     let mut results = results.context(
         "the recording has no counts; make it with `ferf stat record`, or see its samples with `ferf report`",
     )?;
-    results.end_run(end);
+    results.end_run(Vec::new(), end);
     results.print_runs()?;
     Ok(ExitCode::SUCCESS)
 }

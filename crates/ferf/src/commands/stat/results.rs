@@ -9,8 +9,8 @@ use ferf_views::stat::{Line, Period, Printer, Times};
 
 use super::display::DisplayArgs;
 use super::events::Selection;
+use crate::output::CLEAR_TERMINAL;
 
-const CLEAR_TERMINAL: &str = "\x1b[H\x1b[2J";
 const CANNOT_WRITE: &str = "cannot write the counts";
 
 pub struct Results<'a> {
@@ -49,10 +49,15 @@ impl<'a> Results<'a> {
         &self.sum
     }
 
-    /// Prints what was counted between the last interval and `end`.
-    pub fn print_interval(&mut self, counters: &[Counter], end: Duration) -> anyhow::Result<()> {
+    /// Prints what was counted between the last interval and `end`, and then the `other` rows.
+    pub fn print_interval(
+        &mut self,
+        counters: &[Counter],
+        other: Vec<Row>,
+        end: Duration,
+    ) -> anyhow::Result<()> {
         let length = end.saturating_sub(std::mem::replace(&mut self.last_end, end));
-        let lines = self.lines(self.layout.rows(counters), length);
+        let lines = self.lines(self.layout.rows(counters).into_iter().chain(other).collect(), length);
         if self.display.interval_clear {
             self.intervals = 0;
             self.out.write_all(CLEAR_TERMINAL.as_bytes()).context(CANNOT_WRITE)?;
@@ -62,8 +67,8 @@ impl<'a> Results<'a> {
         written.and_then(|()| self.out.flush()).context(CANNOT_WRITE)
     }
 
-    pub fn end_run(&mut self, elapsed: Duration) {
-        self.runs.add(self.layout.rows(&std::mem::take(&mut self.sum)));
+    pub fn end_run(&mut self, other: Vec<Row>, elapsed: Duration) {
+        self.runs.add(self.layout.rows(&std::mem::take(&mut self.sum)).into_iter().chain(other).collect());
         self.times.elapsed.push(elapsed);
     }
 
@@ -83,7 +88,7 @@ impl<'a> Results<'a> {
     fn lines(&self, rows: Vec<Row>, elapsed: Duration) -> Vec<Line> {
         let mut lines = self.selection.lines(rows, elapsed);
         lines.retain(|Line { row, .. }| {
-            !self.hides_zeros || row.raw.value > 0 || row.count == Count::NotSupported
+            !self.hides_zeros || row.raw.value > 0 || matches!(row.count, Count::NotSupported | Count::Gap(_))
         });
         lines
     }

@@ -12,8 +12,10 @@ use ferf_counts::records::Setup;
 use ferf_counts::{Counter, Scope};
 use ferf_host::{Host, Stop, Usage, Workload};
 use ferf_perfdata::Output;
+use ferf_resctrl::Monitor;
 
 use super::recording::Recording;
+use super::resctrl::Monitoring;
 use super::slots::Topology;
 use super::{Args, Results, Selection};
 use crate::control::{Controlled, Listener};
@@ -30,6 +32,7 @@ pub struct Runner<'a> {
     /// Where `stat record` keeps the counts.
     pub file: Option<Output<'a>>,
     pub recording: Option<Recording>,
+    pub monitoring: Option<Monitoring<'a>>,
 }
 
 impl Runner<'_> {
@@ -53,9 +56,14 @@ impl Runner<'_> {
             args.counting_options(self.selection.named > 0),
         )?;
         self.prepare(&counting)?;
+        if let Some(request) = &self.selection.resctrl {
+            let mut monitor = args.monitor.open(&request.source, &target, &self.stop)?;
+            self.tell(monitor.take_notices().into_iter().filter(|_| self.runs == 0));
+            self.monitoring = Some(Monitoring::new(request, monitor));
+        }
 
         if args.delay.is_zero() {
-            counting.enable()?;
+            self.enable(&mut counting)?;
         }
         let listener = self.listen(&counting)?;
         if let Some(workload) = &mut workload {
@@ -65,6 +73,8 @@ impl Runner<'_> {
         self.recording = self.file.map(|file| self.start_recording(file, &counting)).transpose()?;
         let has_last_interval = self.count(&mut counting)?;
         counting.disable()?;
+        let notices = self.monitoring.as_mut().map(|monitoring| monitoring.close(has_last_interval));
+        output::warn(notices.into_iter().flatten());
         if !has_last_interval && workload.is_some() {
             counting.wait(&self.stop, None);
         }
@@ -79,7 +89,8 @@ impl Runner<'_> {
         self.recording.take().map(Recording::finish).transpose()?;
         let usage = usage.filter(|_| matches!(target, Target::Command(_)));
         self.results.times.cpu = usage.map(|usage| [usage.user, usage.system]);
-        self.results.end_run(counting.elapsed());
+        self.results
+            .end_run(self.monitoring.take().map(Monitoring::totals).unwrap_or_default(), counting.elapsed());
         self.runs += 1;
         drop(counting);
         run_hook("--post", args.post.as_ref())?;
@@ -155,7 +166,7 @@ impl Runner<'_> {
             if !counting.wait(&self.stop, Some(Instant::now() + args.delay)) {
                 return Ok(true);
             }
-            counting.enable()?;
+            self.enable(counting)?;
         }
         let start = counting.started().unwrap_or_else(Instant::now);
         let end = args.timeout.map(|timeout| start + timeout);
@@ -168,7 +179,7 @@ impl Runner<'_> {
             if end.is_some_and(|end| end <= tick) {
                 break;
             }
-            if !counting.wait(&self.stop, Some(tick)) {
+            if !self.wait(counting, Some(tick)) {
                 return Ok(true);
             }
             self.read(counting, None)?;
@@ -177,16 +188,42 @@ impl Runner<'_> {
                 return Ok(false);
             }
         }
-        counting.wait(&self.stop, end);
+        self.wait(counting, end);
         Ok(true)
+    }
+
+    fn enable(&mut self, counting: &mut Counting) -> anyhow::Result<()> {
+        self.monitoring.iter_mut().for_each(Monitoring::start);
+        Ok(counting.enable()?)
+    }
+
+    /// As [`Counting::wait`], but a monitor is tended meanwhile.
+    fn wait(&mut self, counting: &Counting, end: Option<Instant>) -> bool {
+        while let Some(notices) = self.monitoring.as_mut().map(Monitoring::tend) {
+            self.tell(notices);
+            let next = Instant::now() + Monitor::TENDING;
+            if end.is_some_and(|end| end <= next) || !counting.wait(&self.stop, Some(next)) {
+                break;
+            }
+        }
+        counting.wait(&self.stop, end)
+    }
+
+    /// Programs that read standard error get only the counts, unless they ask for more.
+    fn tell(&self, notices: impl IntoIterator<Item = String>) {
+        let display = &self.args.display;
+        if !display.quiet && (display.is_text() || display.output.is_some() || self.args.verbose > 0) {
+            output::warn(notices);
+        }
     }
 
     fn read(&mut self, counting: &mut Counting, usage: Option<&Usage>) -> anyhow::Result<()> {
         let (counters, end) = (self.wanted(counting.read(usage)), counting.elapsed());
         let totals = self.results.add(&counters);
         self.recording.as_mut().map(|recording| recording.write(totals, end)).transpose()?;
+        let other = self.monitoring.as_mut().map(Monitoring::read).unwrap_or_default();
         if self.args.interval_print.is_some() {
-            self.results.print_interval(&counters, end)?;
+            self.results.print_interval(&counters, other, end)?;
         }
         Ok(())
     }

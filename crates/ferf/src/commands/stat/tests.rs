@@ -66,7 +66,7 @@ fn server(online: &str) -> Arc<Fake> {
 fn try_stat(fake: &Arc<Fake>, flags: &str) -> anyhow::Result<Vec<String>> {
     let host: Arc<dyn Host> = fake.clone();
     let args = Args::parse_from(["stat", "-x;"].into_iter().chain(flags.split(' ')).chain(["program"]));
-    let selection = Selection::new(&*host, &args)?;
+    let selection = Selection::new(&host, &args)?;
     let target = args.other_target(selection.size).unwrap_or(Target::Command(7));
     let counters = Counting::open(&host, &selection.plan, &target, args.counting_options(true))?.read(None);
     let (mut layout, mut text) = (args.display.layout(), Vec::new());

@@ -1,0 +1,76 @@
+//! What it costs to read many resctrl groups, on plain files.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+
+use crate::setup::Setup;
+
+const NAME: &str = "resctrl: 100 groups on 8 domains at 10 Hz";
+const GROUPS: usize = 100;
+const DOMAINS: usize = 8;
+const EVENTS: [&str; 3] = ["llc_occupancy", "mbm_total_bytes", "mbm_local_bytes"];
+const INTERVAL: Duration = Duration::from_millis(100);
+const INTERVALS: u32 = 100;
+
+pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
+    if !NAME.contains(only) {
+        return Ok(());
+    }
+    let root = setup.fresh_folder("resctrl")?;
+    let names: Vec<_> = (0..GROUPS).map(|group| format!("mon_groups/g{group}")).collect();
+    write_tree(&root, &names)?;
+    let (events, groups) = (EVENTS.map(|event| format!("resctrl/{event}/")).join(","), names.join(","));
+    let jobs = [
+        ("resctrl --watch", format!("resctrl --watch -I {}", INTERVAL.as_millis()), GROUPS + 1),
+        (
+            "stat -x,",
+            format!("stat -x, -I {} -e {events} --resctrl-group {groups}", INTERVAL.as_millis()),
+            GROUPS,
+        ),
+    ];
+    println!("\n| {NAME} | Share of a core | Reads of each file in an interval |\n| --- | --- | --- |");
+    for (name, words, groups) in jobs {
+        let mut command = setup.command(&setup.ferf)?;
+        let [seconds, reads] = each_second(command.env("FERF_RESCTRL_ROOT", &root).args(words.split(' ')))?;
+        let reads = reads * INTERVAL.as_secs_f64() / (groups * DOMAINS * EVENTS.len()) as f64;
+        println!("| `{name}` | {:.2}% | {reads:.1} |", 100.0 * seconds);
+    }
+    Ok(())
+}
+
+fn write_tree(root: &Path, groups: &[String]) -> anyhow::Result<()> {
+    fs::create_dir_all(root.join("info/L3_MON"))?;
+    fs::write(root.join("info/L3_MON/mon_features"), EVENTS.join("\n"))?;
+    for group in groups.iter().map(String::as_str).chain([""]) {
+        for domain in 0..DOMAINS {
+            let folder = root.join(group).join(format!("mon_data/mon_L3_{domain:02}"));
+            fs::create_dir_all(&folder)?;
+            let bytes = if group.is_empty() { "523456789000\n" } else { "1234567890\n" };
+            EVENTS.iter().try_for_each(|event| fs::write(folder.join(event), bytes))?;
+        }
+    }
+    Ok(())
+}
+
+/// The CPU seconds and the read calls of each second, by the kernel's accounts, once the command has settled.
+fn each_second(command: &mut Command) -> anyhow::Result<[f64; 2]> {
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let look = |wait| {
+        sleep(wait);
+        let file = |name| fs::read_to_string(format!("/proc/{}/{name}", child.id())).ok();
+        let nanoseconds: f64 = file("schedstat")?.split(' ').next()?.parse().ok()?;
+        let reads: f64 = file("io")?.lines().find_map(|line| line.strip_prefix("syscr: "))?.parse().ok()?;
+        Some((Instant::now(), [nanoseconds / 1e9, reads]))
+    };
+    let looks = look(INTERVAL * 11 / 2).zip(look(INTERVAL * INTERVALS));
+    anyhow::ensure!(child.try_wait()?.is_none(), "{command:?} failed");
+    child.kill().and_then(|()| child.wait())?;
+    let ((start, before), (end, after)) =
+        looks.context("the kernel keeps no schedstat or io for a process")?;
+    Ok([0, 1].map(|index| (after[index] - before[index]) / (end - start).as_secs_f64()))
+}

@@ -1,0 +1,131 @@
+//! `ferf resctrl`, `list` and `doctor`; and machines that lack resctrl.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use ferf_testkit::{corpus, scratch, stdout};
+use serde_json::{Value, json};
+
+use super::model::Model;
+use super::{BANDWIDTH, Mounted, refusal, rows};
+use crate::ferf;
+
+#[test]
+fn groups_are_listed_with_their_gaps_and_nothing_is_changed() {
+    let mut model = Model::with(&["gold", "gold/mon_groups/db", "mon_groups/web"]);
+    model.nodes_per_cache = 2;
+    model.charge("gold/mon_groups/db", 3, [u64::MAX, 2, 3]);
+    model.groups.get_mut("mon_groups/web").unwrap().failure = Some("Error");
+    let Some(fs) = Mounted::new(model) else { return };
+    let all: Value = serde_json::from_str(&stdout(&mut fs.ferf("resctrl list --json"))).unwrap();
+    assert_eq!(all["resources"][0]["events"], json!(["llc_occupancy", "mbm_total_bytes", "mbm_local_bytes"]));
+    assert_eq!(all["domains"][1]["nodes"], json!([2, 3]));
+    let [_, web, _, db] = &all["groups"].as_array().unwrap()[..] else { panic!("{all}") };
+    assert_eq!(
+        db["readings"]["L3_01"],
+        json!({"llc_occupancy": 3, "mbm_total_bytes": u64::MAX, "mbm_local_bytes": 2})
+    );
+    assert_eq!(web["readings"]["L3_00"]["gaps"]["llc_occupancy"], "Error");
+    assert!(stdout(&mut fs.ferf("resctrl list")).contains("<Error>"));
+    assert!(stdout(&mut fs.ferf("list resctrl")).contains(BANDWIDTH));
+    assert!(
+        stdout(&mut fs.ferf("doctor")).lines().any(|line| line.split_whitespace().eq(["resctrl", "yes"]))
+    );
+    assert!(fs.model().changes.is_empty());
+}
+
+#[test]
+fn the_noisy_group_leads_and_its_parent_is_not_blamed() {
+    let Some(fs) = Mounted::new(Model::with(&["gold", "gold/mon_groups/db", "mon_groups/web"])) else {
+        return;
+    };
+    let watch =
+        fs.ferf("resctrl list --watch --json -I 50 --count 3").stdout(Stdio::piped()).spawn().unwrap();
+    // Between two rounds of reading, so that a parent and its child see the same.
+    super::until(|| {
+        let mut model = fs.model();
+        let is_between = model.reads.len() == 24 && model.reads.values().min() == model.reads.values().max();
+        is_between.then(|| model.charge("gold/mon_groups/db", 1, [1 << 30, 0, 1 << 20])).is_some()
+    });
+    let text = String::from_utf8(watch.wait_with_output().unwrap().stdout).unwrap();
+    let rankings = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let groups = rankings.flat_map(|ranking| ranking["groups"].as_array().unwrap().clone()).enumerate();
+    let busy: Vec<_> = groups.filter(|(_, group)| group["mbm_total_bytes/s"] != 0).collect();
+    let [(place, db)] = &busy[..] else { panic!("{text}") };
+    assert_eq!(
+        (place % 4, &db["name"], &db["llc_occupancy L3_01"]),
+        (0, &json!("gold/mon_groups/db"), &json!(1 << 20))
+    );
+    let table = stdout(&mut fs.ferf("resctrl --watch -I 1 --count 1 --top 1"));
+    assert!(
+        table
+            .lines()
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .eq("gold/mon_groups/db 0.0 0.0 0.0 0.0 1.0".split(' '))
+    );
+}
+
+#[test]
+fn the_corpus_lists_as_its_files_read() {
+    let Some(root) = corpus().map(|corpus| corpus.join("resctrl")) else { return };
+    let listed = stdout(ferf().env("FERF_RESCTRL_ROOT", &root).args(["resctrl", "list", "--json"]));
+    let all: Value = serde_json::from_str(&listed).unwrap();
+    let found = stdout(std::process::Command::new("find").arg(&root).args(["-name", "mon_data"]));
+    assert_eq!(all["groups"].as_array().unwrap().len(), found.lines().count());
+    for group in all["groups"].as_array().unwrap() {
+        let folder = root.join(group["name"].as_str().unwrap().trim_matches('/'));
+        for (domain, readings) in group["readings"].as_object().unwrap() {
+            for (event, number) in readings.as_object().unwrap() {
+                let file = fs::read_to_string(folder.join(format!("mon_data/mon_{domain}/{event}"))).unwrap();
+                assert_eq!(number.to_string(), file.trim());
+            }
+        }
+    }
+}
+
+fn put(root: &Path, file: &str, text: &str) {
+    fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
+    fs::write(root.join(file), text).unwrap();
+}
+
+#[test]
+fn an_ordinary_folder_has_telemetry_and_each_lack_has_its_message() {
+    let folder = scratch();
+    let root = folder.path();
+    let run = |words: &str| {
+        let mut command = ferf();
+        command.env("FERF_RESCTRL_ROOT", root).current_dir(root).args(words.split(' '));
+        command
+    };
+    assert!(refusal(&mut run("resctrl list")).contains("not mounted"));
+    put(root, "info/L3/cbm_mask", "ff\n");
+    assert!(refusal(&mut run("resctrl list")).contains("no monitoring support"));
+    put(root, "info/PERF_PKG_MON/mon_features", "core_energy\r\n");
+    put(root, "mon_data/mon_PERF_PKG_00/core_energy", "10.25\n");
+    fs::create_dir(root.join("mon_groups")).unwrap();
+    let burn = "echo 12.75 >mon_data/mon_PERF_PKG_00/core_energy";
+    assert_eq!(
+        rows(&run("stat -j -a -e resctrl/core_energy/ sh -c").arg(burn).output().unwrap()),
+        ["core_energy/ 2.500000"]
+    );
+    assert_eq!(
+        rows(&run("stat -j -e resctrl/core_energy/ true").output().unwrap()),
+        ["core_energy/ unreadable"]
+    );
+    assert_eq!(fs::read_dir(root.join("mon_groups")).unwrap().count(), 0);
+}
+
+#[test]
+fn the_mount_table_tells_a_missing_mount_from_missing_support() {
+    let kernel = ferf_host::fake::Fake::new("0");
+    let host: std::sync::Arc<dyn ferf_host::Host> = kernel.clone();
+    let failure = || ferf_resctrl::Mount::find(&host).err().unwrap().to_string();
+    assert!(failure().contains("no resctrl support"));
+    kernel.file("/proc/filesystems", "nodev\tproc\nnodev\tresctrl\n");
+    assert!(failure().contains("mount -t resctrl"));
+    kernel.file("/proc/mounts", "proc /proc proc rw 0 0\nnone /mnt/my\\040rdt resctrl rw 0 0\n");
+    assert!(failure().contains("on /mnt/my rdt has"));
+}
