@@ -1,6 +1,7 @@
 //! Applies side-band records, in time order, to a [`Timeline`].
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use ferf_abi::sideband::{self, Ksymbol, Mmap};
@@ -13,7 +14,7 @@ use super::jit_files::JitFiles;
 use super::runtime::Runtime;
 use super::{AddressSpace, Comm, Epoch, Segment, Stamp, Timeline};
 use crate::intern::Interner;
-use crate::object::Objects;
+use crate::object::{Object, Objects};
 
 /// Nanoseconds of history kept beyond need, for samples taken as a thread exits and for records that come late.
 const GRACE: u64 = 5_000_000_000;
@@ -149,33 +150,24 @@ impl Builder {
         // A recorder that may not see kernel addresses writes zeros, which stand for all of them.
         let is_hidden = mmap.start == 0 && mmap.len == 0 && mmap.path.starts_with(b"[kernel");
         let addresses = mmap.start..if is_hidden { u64::MAX } else { mmap.start.saturating_add(mmap.len) };
-        let segment = Segment {
-            addresses: addresses.clone(),
-            bias: 0,
-            object,
-            is_code: true,
-            since: change.at,
-            is_generated: false,
-        };
-        Arc::make_mut(&mut Arc::make_mut(&mut self.timeline).kernel).replace(
-            addresses,
-            Some(segment),
-            change,
-        );
+        self.place_in_kernel(addresses, Some(object), change);
     }
 
     fn announce(&mut self, symbol: &Ksymbol<'_>) {
         let change = self.change();
         let addresses = symbol.addr..symbol.addr.saturating_add(symbol.len.into());
         let object = (symbol.flags & 1 == 0).then(|| self.objects.for_kernel_symbol(symbol));
-        let segment = object.map(|object| Segment {
+        self.place_in_kernel(addresses, object, change);
+    }
+
+    fn place_in_kernel(&mut self, addresses: Range<u64>, object: Option<Arc<Object>>, change: Change) {
+        let place = |object| Segment {
             addresses: addresses.clone(),
-            bias: 0,
-            object,
-            is_code: true,
             since: change.at,
             is_generated: false,
-        });
+            ..Segment::of(object)
+        };
+        let segment = object.map(place);
         Arc::make_mut(&mut Arc::make_mut(&mut self.timeline).kernel).replace(addresses, segment, change);
     }
 
