@@ -305,7 +305,7 @@ pub fn assemble(line: &str, out: &mut Vec<u8>) -> Result<(), BadLine> {
     let line = line.split_once('#').map_or(line, |(before, _)| before).to_ascii_lowercase();
     let mut words = line.split_whitespace();
     let Some(first) = words.next() else { return Ok(()) };
-    let is_offset = first.bytes().all(|digit| digit.is_ascii_hexdigit());
+    let is_offset = first != "cfe" && first.bytes().all(|digit| digit.is_ascii_hexdigit());
     let name = if is_offset { words.next().unwrap_or(first) } else { first };
     let mut fields = Fields(words.collect());
     let given = fields.bytes()?;

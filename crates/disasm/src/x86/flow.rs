@@ -14,7 +14,7 @@ pub enum Bits {
 /// Where an instruction sends control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flow {
-    /// To the next instruction. So do `xbegin`, `xabort` and `ud2`, whose transfers are events.
+    /// To the next instruction. So do `xbegin`, `xabort`, `into` and `ud2`, whose transfers are events.
     Plain,
     /// A near jump to this address.
     Jump(u64),
@@ -51,7 +51,7 @@ pub enum Far {
     SystemCall,
     /// `sysret` and `sysexit`.
     SystemReturn,
-    /// `int`, `int1`, `int3` and `into`.
+    /// `int`, `int1` and `int3`.
     Interrupt,
     /// `vmlaunch` and `vmresume`.
     VmEntry,
@@ -122,7 +122,7 @@ pub(super) fn flow_of(instruction: &Instruction) -> Flow {
             Mnemonic::Sysret | Mnemonic::Sysretq | Mnemonic::Sysexit | Mnemonic::Sysexitq => {
                 Far::SystemReturn
             }
-            Mnemonic::Int | Mnemonic::Int1 | Mnemonic::Int3 | Mnemonic::Into => Far::Interrupt,
+            Mnemonic::Int | Mnemonic::Int1 | Mnemonic::Int3 => Far::Interrupt,
             Mnemonic::Vmlaunch | Mnemonic::Vmresume => Far::VmEntry,
             Mnemonic::Vmcall => Far::VmCall,
             _ => return Flow::Plain,

@@ -1,8 +1,11 @@
 //! `ferf pt`: Intel Processor Trace outside a perf.data.
 
 mod caps;
+mod decode;
 mod dump;
 mod encode;
+mod flow_text;
+mod images;
 mod step;
 
 use std::io::{self, Read};
@@ -16,6 +19,9 @@ pub enum Args {
     /// List the packets of a raw trace
     #[command(after_help = dump::EXAMPLES)]
     Dump(dump::Args),
+    /// List the instructions of a raw trace
+    #[command(after_help = decode::EXAMPLES)]
+    Decode(decode::Args),
     /// Trace a command in software, or turn a listing of packets back into a raw trace
     #[command(after_help = encode::EXAMPLES)]
     Encode(encode::Args),
@@ -26,6 +32,7 @@ pub enum Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     match args {
         Args::Dump(args) => dump::run(args),
+        Args::Decode(args) => decode::run(args),
         Args::Encode(args) => encode::run(args),
         Args::Caps => caps::run(),
     }
