@@ -5,6 +5,7 @@ mod annotation;
 mod counting;
 mod jit;
 mod measure;
+mod pt_decoding;
 mod recorder;
 mod resctrl;
 mod setup;
@@ -33,6 +34,7 @@ fn main() -> anyhow::Result<()> {
     analysis::run(&setup, &cli.only)?;
     annotation::run(&setup, &cli.only)?;
     jit::run(&setup, &cli.only)?;
+    pt_decoding::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;
     resctrl::run(&setup, &cli.only)?;
     counting::run(&setup, &cli.only)

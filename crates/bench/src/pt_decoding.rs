@@ -23,14 +23,23 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
         return Ok(());
     }
     let source = include_str!("../../intel-pt/tests/pt/libipt.c");
-    let libipt = ferf_testkit::compile("gcc", &setup.dir, "libipt.c", source, &["-O2", "-lipt"]).context("no gcc")?;
-    println!("\n| Millions of instructions a second | libipt's blocks | `--stats`, one core | `--stats` | Listing |");
+    let libipt =
+        ferf_testkit::compile("gcc", &setup.dir, "libipt.c", source, &["-O2", "-lipt"]).context("no gcc")?;
+    println!(
+        "\n| Millions of instructions a second | libipt's blocks | `--stats`, one core | `--stats` | Listing |"
+    );
     println!("| --- | --- | --- | --- | --- |");
     for (name, functions, loops) in [("branchy", 2000, false), ("loop-heavy", 50, true)] {
         let (trace, code) = (format!("{name}.pt"), format!("{name}.bin"));
         let (rng, mut encoder) = (&mut Rng::with_seed(1), Encoder::new(Choices::default()));
         let program = Program::random(rng, functions, loops);
-        program.run(rng, Weather { events_every: 100_000, is_rough: false }, INSTRUCTIONS, &mut encoder, |_, _| {});
+        program.run(
+            rng,
+            Weather { events_every: 100_000, is_rough: false },
+            INSTRUCTIONS,
+            &mut encoder,
+            |_, _| {},
+        );
         fs::write(setup.dir.join(&trace), encoder.take())?;
         fs::write(setup.dir.join(&code), &program.code)?;
 

@@ -80,6 +80,15 @@ pub enum Undecodable {
 /// The length and flow of the instruction at the start of `bytes`, which are at `ip`.
 #[inline]
 pub fn classify(bytes: &[u8], bits: Bits, ip: u64) -> Result<Classified, Undecodable> {
+    // APX's `jmpabs`, which iced does not know. It holds its target, but counts as indirect.
+    if let (Bits::B64, [0xd5, rex, 0xa1, rest @ ..]) = (bits, bytes)
+        && rex & 0x88 == 0
+    {
+        return rest
+            .get(7)
+            .map(|_| Classified { len: 11, flow: Flow::IndirectJump })
+            .ok_or(Undecodable::Truncated);
+    }
     let instruction = decode(bytes, bits, ip)?;
     Ok(Classified { len: instruction.len() as u8, flow: flow_of(&instruction) })
 }

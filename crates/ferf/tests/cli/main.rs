@@ -13,6 +13,7 @@ mod inject;
 mod jit;
 mod layers;
 mod pmu;
+mod pt_raw;
 mod raw;
 mod record;
 mod recording;

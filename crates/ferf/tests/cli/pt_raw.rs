@@ -40,13 +40,18 @@ impl Folder {
 
     fn addresses(&self, arguments: &str) -> Vec<u64> {
         let text = self.text(&format!("decode trace {arguments}"));
-        text.lines().filter(|line| !line.starts_with('#')).map(|line| u64::from_str_radix(line, 16).unwrap()).collect()
+        text.lines()
+            .filter(|line| !line.starts_with('#'))
+            .map(|line| u64::from_str_radix(line, 16).unwrap())
+            .collect()
     }
 }
 
 #[test]
 fn a_listing_gives_the_same_bytes_however_it_was_saved() {
-    let folder = Folder::new("raw bytes=ff05\npsb\npip cr3=0x1a2b000\ncbr 7 bytes=02030701\nraw bytes=c900\npsb\nraw bytes=19");
+    let folder = Folder::new(
+        "raw bytes=ff05\npsb\npip cr3=0x1a2b000\ncbr 7 bytes=02030701\nraw bytes=c900\npsb\nraw bytes=19",
+    );
     let (trace, listing) = (fs::read(folder.0.path().join("trace")).unwrap(), folder.text("dump trace"));
     assert!(listing.contains("00000012 pip cr3=0x1a2b000\n"), "{listing}");
     for saved in [
@@ -65,20 +70,27 @@ fn a_listing_gives_the_same_bytes_however_it_was_saved() {
 
 #[test]
 fn instructions_events_and_errors_have_their_lines() {
-    let folder = Folder::new(&format!("{START}tsc 5\npsbend\ntip.pge low32 0xabcdef\ntip low16 0\ntsc 9\ntnt T\novf"));
+    let folder =
+        Folder::new(&format!("{START}tsc 5\npsbend\ntip.pge low32 0xabcdef\ntip low16 0\ntsc 9\ntnt T\novf"));
     folder.write("code", [0x90, 0xff, 0xe0]);
     let expected = "# time 0x5\n# psb\n# begin at 0xabcdef\n0000000000abcdef\n0000000000abcdf0\n# time 0x9\n\
         # error at 0xab0000, offset 0x2c: no code at this address\n# overflow, offset 0x2d: the CPU dropped packets\n";
     assert_eq!(folder.text("decode trace --image code@0xabcdef --time"), expected);
-    assert_eq!(folder.text("decode trace --image code@abcdef --stats"), "instructions: 2\noverflows: 1\nerrors: 1\n");
+    assert_eq!(
+        folder.text("decode trace --image code@abcdef --stats"),
+        "instructions: 2\noverflows: 1\nerrors: 1\n"
+    );
     assert!(folder.refusal("decode code --image code@0").contains("no PSB"));
     assert!(folder.refusal("decode trace --image code").contains("FILE@ADDRESS"));
-    assert!(folder.refusal("decode trace --image code@ffffffffffffffff").contains("past the highest address"));
+    assert!(
+        folder.refusal("decode trace --image code@ffffffffffffffff").contains("past the highest address")
+    );
 }
 
 #[test]
 fn images_follow_cr3() {
-    let folder = Folder::new(&format!("{START}pip cr3=0xa000\nfup low16 0\npsbend\npip cr3=0xb000\nfup low16 7"));
+    let folder =
+        Folder::new(&format!("{START}pip cr3=0xa000\nfup low16 0\npsbend\npip cr3=0xb000\nfup low16 7"));
     // The move to CR3 is shared, and what follows it is not.
     folder.write("shared", [0x90, 0x0f, 0x22, 0xd8, 0x0f, 0x1f, 0x00]);
     folder.write("own", [0x66, 0x90, 0x90]);
@@ -101,21 +113,32 @@ fn a_filter_tells_which_jump_ended_the_trace() {
 fn threads_list_a_long_trace_in_order() {
     let (mut listing, mut expected) = (String::new(), Vec::new());
     for start in (0..6000).map(|index| index * 7 % 250) {
-        listing += &format!("{START}fup low16 {start}\npsbend\nfup low16 {}\ntip low16 {}\n", start + 2, (start + 7) % 250);
+        listing += &format!(
+            "{START}fup low16 {start}\npsbend\nfup low16 {}\ntip low16 {}\n",
+            start + 2,
+            (start + 7) % 250
+        );
         expected.extend([start, start + 1]);
     }
     let folder = Folder::new(&listing);
     folder.write("code", [0x90; 256]);
     assert!(folder.addresses("--image code@0") == expected);
-    assert_eq!(folder.text("decode trace --image code@0 --stats"), "instructions: 12000\noverflows: 0\nerrors: 0\n");
+    assert_eq!(
+        folder.text("decode trace --image code@0 --stats"),
+        "instructions: 12000\noverflows: 0\nerrors: 0\n"
+    );
 }
 
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn an_elf_file_is_placed_by_its_load_base() {
     let (dir, source) = (scratch(), ".globl _start\n_start: xor %eax, %eax\nsyscall\n");
-    for (flag, base, shift) in [("-pie", 0x5555_0000, 0x5555_0000), ("-no-pie", 0x40_0000, 0), ("-no-pie", 0, 0)] {
-        let Some((binary, nm)) = compile("gcc", dir.path(), "a.s", source, &["-nostdlib", flag]).zip(program("nm")) else {
+    for (flag, base, shift) in
+        [("-pie", 0x5555_0000, 0x5555_0000), ("-no-pie", 0x40_0000, 0), ("-no-pie", 0, 0)]
+    {
+        let Some((binary, nm)) =
+            compile("gcc", dir.path(), "a.s", source, &["-nostdlib", flag]).zip(program("nm"))
+        else {
             return;
         };
         let symbols = stdout(Command::new(nm).arg(&binary));

@@ -11,6 +11,15 @@ use super::walk::Goal;
 use super::{Following, Fup, Pass};
 use crate::packet::{Ip, Packet, Transaction};
 
+/// Whether an EVD can belong to a CFE of this type: a fault's address to an interrupt, an exit's details to a VM exit.
+fn describes(data: Packet, event: u8) -> bool {
+    match data {
+        Packet::Evd { kind: 0, .. } => matches!(event, 1 | 9),
+        Packet::Evd { kind: 1 | 2, .. } => matches!(event, 8 | 9),
+        _ => true,
+    }
+}
+
 impl<C: Code + Sink> Pass<'_, C> {
     pub(super) fn read_packets(&mut self) {
         let bytes = self.bytes;
@@ -61,6 +70,16 @@ impl<C: Code + Sink> Pass<'_, C> {
 
     fn take(&mut self, packet: Packet) {
         use Packet::*;
+        if let Cfe { kind, .. } = packet
+            && self
+                .held
+                .iter()
+                .rev()
+                .take_while(|held| matches!(held, Evd { .. }))
+                .any(|data| !describes(*data, kind))
+        {
+            self.lose(Cause::OutOfPlace, None);
+        }
         let is_on = self.flow != Following::Off;
         match packet {
             Pad | Psb | PsbEnd => {}

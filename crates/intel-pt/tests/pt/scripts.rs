@@ -41,6 +41,7 @@ fn decoding_resumes_after_each_kind_of_gap() {
         ("tip low16 4; tip low16 2", Cause::BadInstruction),
         ("tip low16 3; tnt T; tip low16 2", Cause::UnknownReturn),
         ("tip low16 3; tnt N; tip low16 2", Cause::Mismatch),
+        ("evd type=0 5; cfe type=2 vector=0; tip low16 2", Cause::OutOfPlace),
         ("tip low16 0; ovf; fup low16 2", Cause::Overflow),
         ("tip low16 0; ovf; tip.pgd suppressed; tip.pge low16 2", Cause::Overflow),
         ("tip low16 0; ovf; fup low16 0; tip.pge low16 2", Cause::Overflow),
@@ -52,6 +53,12 @@ fn decoding_resumes_after_each_kind_of_gap() {
         let decoded = decode(&code, &format!("{packets}; fup low16 3; tip.pgd suppressed"));
         assert_eq!((decoded.gaps(), decoded.addresses().pop()), (vec![cause], Some(2)), "{packets}");
     }
+}
+
+#[test]
+fn an_absolute_jump_takes_a_tip() {
+    let code = [0xd5, 0, 0xa1, 11, 0, 0, 0, 0, 0, 0, 0, NOP];
+    assert_eq!(decode(&code, "tip low16 11; fup low16 12").addresses(), [0, 11]);
 }
 
 #[test]
