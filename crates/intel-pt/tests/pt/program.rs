@@ -80,7 +80,11 @@ impl Program {
             95 => self.add_direct(&[0xe8], Flow::Call, self.end() + 5, 0),
             96 => self.add(&[0x0f, 0x05], Flow::Far(Far::SystemCall), 0),
             97 => self.add(&[0xf3, 0x0f, 0xae, 0xe0], Flow::PtWrite, 0),
-            98 => self.add(&[0x0f, 0x22, 0xd8], Flow::MovToCr3, 0),
+            98 => {
+                self.add(&[0x0f, 0x22, 0xd8], Flow::MovToCr3, 0);
+                // Without a packet between them, libipt takes a later system call's TIP.PGD for this move's.
+                self.add_direct(&[0x0f, 0x84], Flow::Conditional, after + 9, 128);
+            }
             _ => {}
         }
         self.add(skipped, Flow::Plain, 0);
