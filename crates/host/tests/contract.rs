@@ -148,3 +148,16 @@ fn waiting_tells_when_a_thread_has_gone() {
         assert_eq!(Handle::open(&host, &attr(), &Subject::Thread(tid), None, None).err(), Some(Errno::SRCH));
     });
 }
+
+/// No event here has an AUX ring or a filter, but the kernel says so only to a request that is well formed.
+#[test]
+fn the_running_kernel_understands_requests_for_an_aux_ring_and_a_filter() {
+    let Ok(event) = Kernel::Real(Arc::new(Linux::from_environment())).open(&attr()) else {
+        return ferf_testkit::skip("events cannot be opened");
+    };
+    let _ring = event.map_ring(2).unwrap();
+    let refusal = |pages, is_overwritten| event.map_aux(2, pages, is_overwritten).err();
+    assert_eq!([refusal(4, false), refusal(4, true)], [Some(Errno::OPNOTSUPP); 2]);
+    assert_eq!(refusal(3, false), Some(Errno::INVAL));
+    assert_eq!(event.set_filter("filter 0x1000/0x10"), Err(Errno::INVAL));
+}

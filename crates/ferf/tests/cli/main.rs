@@ -25,6 +25,7 @@ mod resctrl;
 mod script;
 mod site;
 mod stat;
+mod stepping;
 mod surviving_names;
 mod tables;
 mod wall;

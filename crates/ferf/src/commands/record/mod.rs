@@ -15,6 +15,8 @@ mod retention;
 mod series;
 mod stages;
 mod trace;
+#[cfg(test)]
+mod trace_tests;
 mod values;
 mod wall;
 
