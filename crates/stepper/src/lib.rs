@@ -35,12 +35,6 @@ pub struct Instruction {
     pub flow: Flow,
 }
 
-impl Instruction {
-    fn next(&self) -> u64 {
-        self.ip.wrapping_add(self.len.into())
-    }
-}
-
 /// What a thread has done.
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {

@@ -22,7 +22,8 @@ static int channel[2];
 
 static void count(int signal) { caught++; }
 static void escape(int signal) { siglongjmp(back, 1); }
-static void feed(int signal) { caught += write(channel[1], "", 1); }
+// It stops in time for a tracer so slow that the signals would leave the program no turn.
+static void feed(int signal) { if ((caught += write(channel[1], "", 1)) > 50) alarm(0); }
 static int order(const void *a, const void *b) { return *(int *)a - *(int *)b; }
 APART int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
 APART void leap(int n) { if (n) siglongjmp(back, 1); }

@@ -112,7 +112,10 @@ impl Bench {
         let build = |_| compile("cc", self.dir.path(), "libipt.c", source, &["-lipt"]);
         if let Some(libipt) = ferf_testkit::installed("/usr/include/intel-pt.h").and_then(build) {
             let pairs = images.iter().flat_map(|image| image.split('@'));
-            assert_true("libipt", &addresses(&stdout(self.alike(libipt).args(["list", "trace"]).args(pairs))));
+            assert_true(
+                "libipt",
+                &addresses(&stdout(self.alike(libipt).args(["list", "trace"]).args(pairs))),
+            );
         }
     }
 }

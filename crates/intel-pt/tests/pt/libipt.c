@@ -1,4 +1,4 @@
-// Decodes a raw trace with libipt: `libipt list|count TRACE IMAGE ADDRESS`.
+// Decodes a raw trace with libipt: `libipt list|count TRACE [IMAGE ADDRESS]...`.
 // `list` prints each instruction's address, and `count` their number, from the faster block decoder.
 #include <fcntl.h>
 #include <intel-pt.h>
@@ -47,7 +47,7 @@ static int count(struct pt_config *config, struct pt_image *image) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 5)
+    if (argc < 5)
         return 2;
     int trace = open(argv[2], O_RDONLY);
     off_t size = lseek(trace, 0, SEEK_END);
@@ -60,9 +60,12 @@ int main(int argc, char **argv) {
     struct pt_image_section_cache *cache = pt_iscache_alloc(NULL);
     pt_iscache_set_limit(cache, 1ull << 30);
     struct pt_image *image = pt_image_alloc(NULL);
-    int status = pt_iscache_add_file(cache, argv[3], 0, UINT32_MAX, strtoull(argv[4], NULL, 16));
-    if (status >= 0)
-        status = pt_image_add_cached(image, cache, status, NULL);
+    int status = 0;
+    for (int i = 3; i + 1 < argc && status >= 0; i += 2) {
+        status = pt_iscache_add_file(cache, argv[i], 0, UINT32_MAX, strtoull(argv[i + 1], NULL, 16));
+        if (status >= 0)
+            status = pt_image_add_cached(image, cache, status, NULL);
+    }
     if (status >= 0)
         status = strcmp(argv[1], "list") ? count(&config, image) : list(&config, image);
     if (status != -pte_eos)

@@ -136,6 +136,10 @@ impl Route {
 }
 
 impl Instruction {
+    fn next(&self) -> u64 {
+        self.ip.wrapping_add(self.len.into())
+    }
+
     fn may_lead_to(&self, ip: u64) -> bool {
         match self.flow {
             Flow::Plain | Flow::PtWrite | Flow::MovToCr3 => ip == self.next(),

@@ -332,13 +332,14 @@ fn a_full_ring_is_a_marked_gap_and_tracing_resumes_unless_it_was_disabled() {
 }
 
 #[test]
-fn rings_shrink_to_what_may_be_locked_and_filters_reach_every_tracer() {
+fn rings_shrink_to_what_may_be_locked_filters_reach_every_tracer_and_gaps_are_told() {
     let fake = machine(SKYLAKE);
     fake.limit_ring_pages(128);
     let args = args("-e cpu-clock -e intel_pt// --filter filter~lone,~tracestop~twin~#2 -a").unwrap();
     let (options, stop) = (args.session_options(&*fake).unwrap(), ferf_host::Stop::new().unwrap());
     let (plan, target) = (super::plan(&*fake, &args).unwrap(), args.other_target().unwrap());
-    let session = ferf_capture::Session::open(fake.clone(), plan, &target, &options, stop).unwrap();
+    let mut session =
+        ferf_capture::Session::open(fake.clone(), plan, &target, &options, stop.clone()).unwrap();
     assert!(
         session.notices()[0].contains("for the trace, using rings of 256 KiB, not 4096"),
         "{:?}",
@@ -350,6 +351,12 @@ fn rings_shrink_to_what_may_be_locked_and_filters_reach_every_tracer() {
         tracers.map(|event| (event.attr.kind.0, event.attr.aux_watermark)).collect::<Vec<_>>(),
         [(PT_TYPE, 64 << 10); 2]
     );
+    session.start().unwrap();
+    fake.trace(fake.events()[0].descriptor, &vec![0; 300 << 10], &SampleId::default());
+    stop.raise();
+    while session.fill(&mut Chunk::default()).unwrap() {}
+    assert_eq!(session.totals().trace_bytes, 256 << 10);
+    assert!(super::trace::shortfall(&session.totals()).unwrap().contains("has 1 gap,"));
 }
 
 #[test]
