@@ -83,9 +83,10 @@ fn grow<'a>(profile: &Profile, names: &'a Names, events: &[usize]) -> (CallTree,
 }
 
 fn label(function: Function<'_>) -> Cow<'_, str> {
-    match function.name {
-        Ok(name) => name.into(),
-        Err(_) if function.dso.starts_with('[') => function.dso.into(),
-        Err(_) => format!("[{}]", function.dso).into(),
-    }
+    function.name.map_or_else(|_| binary_label(function.dso), Cow::from)
+}
+
+/// What code with no name goes by in a stack: its binary's name, in brackets.
+pub fn binary_label(dso: &str) -> Cow<'_, str> {
+    if dso.starts_with('[') { dso.into() } else { format!("[{dso}]").into() }
 }

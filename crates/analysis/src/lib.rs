@@ -41,7 +41,7 @@ pub mod unwinding;
 pub use dimension::Dimension;
 pub use dump_clocks::DumpClocks;
 pub use filter::Filter;
-pub use folded::{FoldedStack, for_each_stack};
+pub use folded::{FoldedStack, binary_label, for_each_stack};
 pub use frame::{Frame, GAP, GAP_NAME, Line};
 pub use frame_table::FrameId;
 pub use hit_binaries::{HitBinary, MappedBinaries, hit_binaries};

@@ -23,12 +23,15 @@ pub fn stdout() -> io::Result<File> {
 }
 
 /// Buffers what `write` writes to standard output.
-pub fn to_stdout<T>(write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> anyhow::Result<T> {
+pub fn to_stdout<T>(write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>) -> anyhow::Result<T> {
     stdout().and_then(|file| buffered(&file, write)).context("cannot write the output")
 }
 
 /// Writes a file, or standard output for `-`. An earlier file stays whole until the new one is.
-pub fn to_path(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+pub fn to_path(
+    path: &Path,
+    write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>,
+) -> anyhow::Result<()> {
     if path == Path::new("-") {
         return to_stdout(write);
     }
@@ -49,7 +52,7 @@ pub fn to_path(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>
     replace().with_context(|| format!("cannot write {}", path.display()))
 }
 
-fn buffered<T>(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+fn buffered<T>(file: &File, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>) -> io::Result<T> {
     let mut out = BufWriter::with_capacity(BUFFER_SIZE, file);
     write(&mut out).and_then(|result| out.flush().map(|()| result))
 }

@@ -2,7 +2,7 @@
 //!
 //! [`report`], [`folded`] and [`flame_graph`] show a profile; [`script`] prints samples in time order; [`raw`]
 //! shows the container and its records as they are. [`notes`] words what any of them had to leave out.
-//! [`stat`] prints counts, and [`annotate`] instructions.
+//! [`stat`] prints counts, [`annotate`] instructions, and [`perfetto`] writes a timeline.
 
 pub mod annotate;
 mod digits;
@@ -11,6 +11,7 @@ pub mod folded;
 pub mod hottest;
 pub mod list;
 pub mod notes;
+pub mod perfetto;
 pub mod raw;
 pub mod report;
 pub mod resctrl;

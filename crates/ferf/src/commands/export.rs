@@ -1,13 +1,14 @@
 //! `ferf export`: a recording's stacks in a form that other tools read.
 
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use ferf_abi::Source;
+use ferf_abi::{Event, SampleType, Source};
 use ferf_analysis::{Detail, Dimension, Names, Naming, Options, Profile};
 use ferf_views::folded::{self, Stacks, Unit};
-use ferf_views::{flame_graph, notes};
+use ferf_views::{flame_graph, notes, perfetto};
 
 use crate::input::InputArgs;
 use crate::output;
@@ -20,6 +21,9 @@ enum Format {
     Folded,
     /// A flame graph
     Svg,
+    /// A timeline for ui.perfetto.dev
+    #[value(aliases = ["pftrace", "perfetto-trace"])]
+    Perfetto,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -47,9 +51,9 @@ pub struct Args {
     /// What to count [default: samples if all have the same period, and else the period]
     #[arg(long)]
     weight: Option<WeightArg>,
-    /// The flame graph's title
-    #[arg(long, default_value = "Flame Graph")]
-    title: String,
+    /// The flame graph's title [default: Flame Graph]
+    #[arg(long)]
+    title: Option<String>,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -60,7 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let format = args
         .format
         .or_else(|| format_of(&args.output))
-        .context("say what to write with --format folded or --format svg")?;
+        .context("say what to write with --format folded, --format svg or --format perfetto")?;
     let is_input = args
         .input
         .path()
@@ -70,6 +74,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut reader = args.input.open()?;
     let mut options = args.naming.options()?;
     options.filter = args.filter.filter(&reader)?;
+    if format == Format::Perfetto {
+        return write_timeline(args, &mut reader, options);
+    }
     let (profile, names) = fold_stacks(&mut reader, options, args.naming.inlines())?;
     output::warn(notes::about_input(&profile.summary));
 
@@ -84,11 +91,40 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let stacks = Stacks { profile: &profile, names: &names, events: &events, unit };
     output::to_path(&args.output, |out| match format {
-        Format::Folded => folded::write(out, stacks),
-        Format::Svg => flame_graph::write(out, stacks, &args.title),
+        Format::Svg => flame_graph::write(out, stacks, args.title.as_deref().unwrap_or("Flame Graph")),
+        _ => folded::write(out, stacks),
     })?;
     output::warn(notes::about_profile(&profile, &names));
     super::leave_to_exit((profile, names));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_timeline(args: &Args, source: &mut dyn Source, mut options: Options) -> anyhow::Result<ExitCode> {
+    ensure!(args.weight.is_none() && args.title.is_none(), "a timeline has no --weight and no --title");
+    let is_terminal = args.output == Path::new("-") && io::stdout().is_terminal();
+    ensure!(!is_terminal, "a Perfetto trace is not text; name a file with -o, such as trace.pftrace");
+    let all = &source.description().events;
+    let events = match args.event.as_deref() {
+        Some(name) => named_events(all, name)?,
+        None => with_copies(all, (0..all.len()).filter(|&event| !all[event].attr.is_dummy()).collect()),
+    };
+    let is_timed = |&event: &usize| all[event].attr.sample_type.contains(SampleType::TIME);
+    ensure!(events.iter().all(is_timed), "the samples have no times; record with -T for a timeline");
+    crate::debuginfod::fetch_hot(source, &mut options)?;
+    let progress = Progress::show(&mut options);
+    let mut outcome = Default::default();
+    output::to_path(&args.output, |out| {
+        let mut writer = perfetto::Writer::new(out)?;
+        let written = perfetto::timeline(&mut writer, source, &options, &events, args.naming.inlines());
+        outcome = written.map_err(io::Error::other)?;
+        Ok(())
+    })?;
+    drop(progress);
+    let (samples, summary) = outcome;
+    output::warn(notes::about_input(&summary));
+    output::warn(
+        (samples == 0).then(|| "The timeline has no samples; check --event and the filters.".into()),
+    );
     Ok(ExitCode::SUCCESS)
 }
 
@@ -116,28 +152,33 @@ pub fn fold_stacks(
 /// The named event; or the first with samples, along with the same event on other kinds of core.
 pub fn chosen_events(profile: &Profile, name: Option<&str>) -> anyhow::Result<Vec<usize>> {
     let events = &profile.description.events;
-    let names = |chosen: &mut dyn Iterator<Item = usize>| {
-        chosen.map(|event| ferf_abi::printable(events[event].name.as_bytes())).collect::<Vec<_>>().join(", ")
-    };
-    if let Some(name) = name {
-        let is_named = |&event: &usize| events[event].name == name || events[event].shared_name() == name;
-        let chosen: Vec<usize> = (0..events.len()).filter(is_named).collect();
-        ensure!(
-            !chosen.is_empty(),
-            "the recording has no event '{name}'; it has {}",
-            names(&mut (0..events.len()))
-        );
-        return Ok(chosen);
-    }
-    let sampled = || (0..events.len()).filter(|&event| profile.totals[event].samples > 0);
-    let Some(first) = sampled().next() else { return Ok(Vec::new()) };
+    let sampled = (0..events.len()).filter(|&event| profile.totals[event].samples > 0);
+    name.map_or_else(|| Ok(with_copies(events, sampled.collect())), |name| named_events(events, name))
+}
+
+fn names_of(events: &[Event], chosen: impl IntoIterator<Item = usize>) -> String {
+    let names = chosen.into_iter().map(|event| ferf_abi::printable(events[event].name.as_bytes()));
+    names.collect::<Vec<_>>().join(", ")
+}
+
+fn named_events(events: &[Event], name: &str) -> anyhow::Result<Vec<usize>> {
+    let is_named = |&event: &usize| events[event].name == name || events[event].shared_name() == name;
+    let chosen: Vec<usize> = (0..events.len()).filter(is_named).collect();
+    let all = names_of(events, 0..events.len());
+    ensure!(!chosen.is_empty(), "the recording has no event '{name}'; it has {all}");
+    Ok(chosen)
+}
+
+/// The first of the candidates, along with the same event on other kinds of core.
+fn with_copies(events: &[Event], candidates: Vec<usize>) -> Vec<usize> {
+    let Some(&first) = candidates.first() else { return candidates };
     let (chosen, others): (Vec<usize>, Vec<usize>) =
-        sampled().partition(|&event| event == first || events[event].is_copy_of(&events[first]));
+        candidates.iter().partition(|&&event| event == first || events[event].is_copy_of(&events[first]));
     if !others.is_empty() {
-        let (shown, others) = (names(&mut chosen.iter().copied()), names(&mut others.into_iter()));
+        let (shown, others) = (names_of(events, chosen.iter().copied()), names_of(events, others));
         output::warn([format!(
             "The stacks are those of {shown}; `ferf export --event NAME` shows {others}."
         )]);
     }
-    Ok(chosen)
+    chosen
 }
