@@ -77,7 +77,7 @@ fn instructions_events_and_errors_have_their_lines() {
         # error at 0xab0000, offset 0x2c: no code at this address\n# overflow, offset 0x2d: the CPU dropped packets\n";
     assert_eq!(folder.text("decode trace --image code@0xabcdef --time"), expected);
     assert_eq!(
-        folder.text("decode trace --image code@abcdef --stats"),
+        folder.text("decode --image code@abcdef trace --stats"),
         "instructions: 2\noverflows: 1\nerrors: 1\n"
     );
     assert!(folder.refusal("decode code --image code@0").contains("no PSB"));

@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 use std::num::NonZero;
 use std::ops::{Range, RangeInclusive};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use ferf_intel_pt::{
     Branch, BranchFlags, Cause, Code, Config, Decoder, Errata, Gap, Packet, Run, Sink, Space, State,
     find_psb, pieces,
@@ -31,10 +31,10 @@ const QUEUED_BUFFERS: usize = 64;
 #[derive(clap::Args)]
 pub struct Args {
     /// The raw trace, or - for standard input
-    trace: PathBuf,
+    trace: Option<PathBuf>,
     /// The traced code: an ELF file with its load base (0 for as linked), or plain bytes. Later ones hide earlier
-    #[arg(long, required = true, num_args = 1.., value_name = "FILE@ADDRESS[,cr3=VALUE]", value_parser = Placement::parse)]
-    image: Vec<Placement>,
+    #[arg(long, required = true, num_args = 1.., value_name = "FILE@ADDRESS[,cr3=VALUE]")]
+    image: Vec<String>,
     /// The CPU that made the trace, whose errata to work around
     #[arg(long, value_name = "FAMILY/MODEL[/STEPPING]", value_parser = errata)]
     cpu: Option<Errata>,
@@ -85,14 +85,30 @@ fn ratio(text: &str) -> Result<(u32, u32), &'static str> {
         .ok_or("write two numbers above zero, such as 168:2")
 }
 
+impl Args {
+    /// `--image` takes several values, and so takes the trace too if that comes right after them.
+    fn inputs(&self) -> anyhow::Result<(&Path, Vec<Placement>)> {
+        let (mut trace, mut placements) = (self.trace.as_deref(), Vec::new());
+        for (index, text) in self.image.iter().enumerate() {
+            match Placement::parse(text) {
+                Ok(placement) => placements.push(placement),
+                Err(_) if trace.is_none() && index != 0 => trace = Some(Path::new(text)),
+                Err(why) => bail!("--image {text}: {why}"),
+            }
+        }
+        Ok((trace.context("name the trace to decode")?, placements))
+    }
+}
+
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let trace = super::read_trace(&args.trace)?;
+    let (path, placements) = args.inputs()?;
+    let trace = super::read_trace(path)?;
     ensure!(
         find_psb(&trace, 0).is_some(),
         "{} has no PSB packet, at which decoding starts; it is too short, or not an Intel PT trace",
-        args.trace.display()
+        path.display()
     );
-    let files = args.image.iter().map(Placement::read).collect::<anyhow::Result<Vec<_>>>()?;
+    let files = placements.iter().map(Placement::read).collect::<anyhow::Result<Vec<_>>>()?;
     let config = Config {
         errata: args.cpu.unwrap_or_default(),
         mtc_period: args.mtc_period.unwrap_or(0),
@@ -102,7 +118,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     let pieces = pieces(&config, &trace, PIECE_SIZE);
     let threads = thread::available_parallelism().map_or(1, NonZero::get).min(pieces.len());
-    let job = Job { args, config, trace: &trace, images: Images::new(&args.image, &files)?, pieces, threads };
+    let job = Job { args, config, trace: &trace, images: Images::new(&placements, &files)?, pieces, threads };
     let totals = if args.stats {
         let totals = job.count();
         output::to_stdout(|out| write!(out, "{totals}"))?;
@@ -125,8 +141,21 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn decode<S: Sink>(&self, decoder: &mut Decoder, piece: &Range<usize>, sink: S) -> S {
+        match self.args.cr3 {
+            Some(_) => self.decode_as::<S, true>(decoder, piece, sink),
+            None => self.decode_as::<S, false>(decoder, piece, sink),
+        }
+    }
+
+    fn decode_as<S: Sink, const ONE_SPACE: bool>(
+        &self,
+        decoder: &mut Decoder,
+        piece: &Range<usize>,
+        sink: S,
+    ) -> S {
         let (images, filters) = (&self.images, &self.args.filter);
-        let mut client = Client { images, filters, cr3: self.args.cr3, sink, hidden_gap: None };
+        let mut client =
+            Client::<S, ONE_SPACE> { images, filters, cr3: self.args.cr3, sink, hidden_gap: None };
         decoder.decode(&self.config, self.trace, piece.clone(), &mut client);
         client.sink
     }
@@ -178,8 +207,8 @@ impl Job<'_> {
 }
 
 /// Supplies the code, and passes on what happens in the chosen address space. The others are still followed, since
-/// they lead into it.
-struct Client<'a, S> {
+/// they lead into it. Whether one is chosen is a constant, since the test would be made for every block.
+struct Client<'a, S, const ONE_SPACE: bool> {
     images: &'a Images<'a>,
     filters: &'a [RangeInclusive<u64>],
     cr3: Option<Cr3>,
@@ -188,14 +217,14 @@ struct Client<'a, S> {
     hidden_gap: Option<Gap>,
 }
 
-impl<S> Client<'_, S> {
+impl<S, const ONE_SPACE: bool> Client<'_, S, ONE_SPACE> {
     #[inline]
     fn keeps(&self, state: &State) -> bool {
-        self.cr3.is_none_or(|cr3| cr3.matches(state.cr3))
+        !ONE_SPACE || self.cr3.is_some_and(|cr3| cr3.matches(state.cr3))
     }
 }
 
-impl<S> Code for Client<'_, S> {
+impl<S, const ONE_SPACE: bool> Code for Client<'_, S, ONE_SPACE> {
     fn space(&mut self, _address: u64, state: &State) -> Space {
         Space { id: self.images.space(state.cr3), until: u64::MAX }
     }
@@ -209,7 +238,7 @@ impl<S> Code for Client<'_, S> {
     }
 }
 
-impl<S: Sink> Sink for Client<'_, S> {
+impl<S: Sink, const ONE_SPACE: bool> Sink for Client<'_, S, ONE_SPACE> {
     #[inline]
     fn run(&mut self, run: Run<'_>, state: &State) {
         if self.keeps(state) {
