@@ -152,10 +152,12 @@ impl IpForm {
     pub(crate) const ALL: [Self; 6] =
         [Self::Suppressed, Self::Low16, Self::Low32, Self::Extended48, Self::Low48, Self::Full];
 
+    #[inline]
     fn len(self) -> usize {
         [0, 2, 4, 6, 6, 0, 8][self as usize]
     }
 
+    #[inline]
     fn mask(self) -> u64 {
         [0, 0xffff, 0xffff_ffff, (1 << 48) - 1, (1 << 48) - 1, 0, u64::MAX][self as usize]
     }
@@ -296,6 +298,7 @@ fn tnt(marked: u64, long: bool) -> Packet {
     Packet::Tnt { bits: marked ^ 1 << count, count: count as u8, long }
 }
 
+#[inline]
 fn parse_cyc(header: u8, bytes: &[u8]) -> Result<(Packet, usize), BadPacket> {
     let (mut cycles, mut len, mut has_more) = (u128::from(header >> 3), 1, header & 4 != 0);
     while has_more {
@@ -372,6 +375,7 @@ impl Packet {
         matches!(self, Self::Pad | Self::Tsc(_) | Self::Tma { .. } | Self::Mtc(_) | Self::Cyc(_))
     }
 
+    #[inline]
     fn may_be_in_block(self) -> bool {
         use Packet::*;
         self.is_timing()

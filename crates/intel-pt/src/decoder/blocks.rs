@@ -112,6 +112,7 @@ impl Blocks {
         }
     }
 
+    #[inline]
     pub fn context(&mut self, space: u64, bits: Bits) -> Context {
         *self.by_space.entry((space, bits)).or_insert_with(|| {
             self.contexts.push((space, bits));

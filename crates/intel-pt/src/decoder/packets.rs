@@ -305,7 +305,9 @@ impl<C: Code + Sink> Pass<'_, C> {
         if self.flow == Following::Overflowed {
             let is_event = matches!(purpose, Fup::Event | Fup::PtWrite);
             self.release(Some(address));
-            if !is_event && !enables_next(self.config.errata, &self.bytes[self.position..]) {
+            if !is_event && enables_next(self.config.errata, &self.bytes[self.position..]) {
+                self.flow = Following::Off;
+            } else if !is_event {
                 self.begin(address);
                 self.interrupted = (purpose == Fup::Abort).then_some((address, true));
             }

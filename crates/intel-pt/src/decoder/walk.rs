@@ -44,6 +44,7 @@ struct LoopGuard {
 }
 
 impl LoopGuard {
+    #[inline]
     fn new(start: BlockId) -> Self {
         Self { mark: start, steps: 0 }
     }
