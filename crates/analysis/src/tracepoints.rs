@@ -1,7 +1,7 @@
 //! The text of tracepoint samples.
 
-use ferf_abi::{CpuMode, Description, EventType};
-use ferf_kernel_types::TracingData;
+use ferf_abi::{Attr, CpuMode, Description, EventType};
+use ferf_kernel_types::{Format, TracingData};
 
 use crate::SampleContext;
 
@@ -17,6 +17,11 @@ impl Tracepoints {
         Self { data: description.tracing_data.as_deref().and_then(|bytes| TracingData::parse(bytes).ok()) }
     }
 
+    /// An event's format, if it is a tracepoint and the recording has that.
+    pub fn format(&self, attr: &Attr) -> Option<&Format> {
+        self.data.as_ref().filter(|_| attr.kind == EventType::TRACEPOINT)?.format(attr.config)
+    }
+
     /// Appends the sample's fields as its event's `print fmt` says. Appends nothing for other kinds of event.
     pub fn print(&self, context: &SampleContext<'_, '_>, out: &mut Vec<u8>) {
         let attr = &context.event.attr;
@@ -28,7 +33,7 @@ impl Tracepoints {
             let symbol = object.symbol(address).ok()?;
             Some((object.symbol_name(symbol).to_string(), address.wrapping_sub(symbol.start)))
         };
-        match self.data.as_ref().and_then(|data| data.format(attr.config)) {
+        match self.format(attr) {
             Some(format) => format.print(context.sample.raw, &kernel_symbol, out),
             None => out.extend_from_slice(b"[the recording lacks this tracepoint's format]"),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferf_abi::{Attr, AttrFlags};
+use ferf_abi::{Attr, AttrFlags, EventType};
 use ferf_events::Plan;
 use ferf_host::{Control, Descriptor, Errno, Handle, Host, Ring, Stop};
 
@@ -18,6 +18,8 @@ const RING_SECONDS_DIVISOR: u64 = 20;
 pub(crate) fn bytes_per_second(plan: &Plan) -> u64 {
     const USUAL_RATE: u64 = 4000;
     const USUAL_SAMPLE: u64 = 256;
+    // A system call's tracepoints fire over a million times a second.
+    const BUSY_TRACEPOINT: u64 = 256 << 20;
     let flow = |attr: &Attr| {
         // A low frequency is no safeguard: hardware events begin with a burst, until their period settles.
         let hertz = if attr.flags.contains(AttrFlags::FREQ) { attr.sample_period } else { 0 };
@@ -27,7 +29,10 @@ pub(crate) fn bytes_per_second(plan: &Plan) -> u64 {
     let sampling = plan.events().filter(|event| event.attr.sample_period != 0 && !event.attr.is_dummy());
     // An event's copies for other kinds of core never share a CPU.
     let flows: BTreeMap<_, _> = sampling.map(|event| (event.origin, flow(&event.attr))).collect();
-    flows.into_values().fold(0, u64::saturating_add)
+    // However many there are, they share the CPU's time.
+    let traced =
+        plan.events().any(|event| [EventType::TRACEPOINT, EventType::BREAKPOINT].contains(&event.attr.kind));
+    flows.into_values().fold(if traced { BUSY_TRACEPOINT } else { 0 }, u64::saturating_add)
 }
 
 /// The size of each of `count` rings that loses nothing, in bytes.

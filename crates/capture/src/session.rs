@@ -107,6 +107,7 @@ impl Session {
         stop: Stop,
     ) -> Result<Self, Error> {
         let mut notices = Vec::new();
+        let tracing_data = plan.tracing_data(&*host).map_err(|error| Error(error.to_string()))?;
         let bpf = options.follows_bpf.then(|| BpfEvents::open(&host, &mut plan)).flatten();
         let mut opened = Opened::open(&host, plan, target, options, &mut notices)?;
         let mut events = opened.describe();
@@ -162,6 +163,7 @@ impl Session {
                 os_release,
                 arch,
                 elf_machine: options.elf_machine,
+                tracing_data,
                 ..Default::default()
             },
             notices,

@@ -168,7 +168,9 @@ impl PlannedEvent {
     fn keep_to_user_space(&mut self, host: &dyn Host, notices: &mut Vec<String>) -> bool {
         let paranoid = machine::setting(host, "perf_event_paranoid").unwrap_or(2);
         let is_chosen = self.attr.flags.intersects(AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_USER);
-        if paranoid < 2 || is_chosen || self.has_modifier("k") {
+        // Most tracepoints would open, and never fire.
+        let is_futile = self.tracepoint.as_ref().is_some_and(|it| !it.fires_in_user_space());
+        if paranoid < 2 || is_chosen || is_futile || self.has_modifier("k") {
             return false;
         }
         self.attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;

@@ -4,6 +4,7 @@
 //! for a host's [`Pmu`]s, and [`Sampling::apply`] makes the plan one that records. When the kernel refuses
 //! an event, [`Plan::concede`] takes the next step down, and [`explain`] says why there is none left.
 
+mod breakpoint;
 mod counting;
 mod ladder;
 mod listing;
@@ -15,6 +16,7 @@ mod refusal;
 mod registers;
 mod sampling;
 mod spec;
+mod tracepoint;
 
 pub use counting::{CountingPlan, TOOL_EVENTS, tool_event};
 use ferf_tables::names;
@@ -23,10 +25,11 @@ pub use listing::{generic_events, pmu_events};
 pub use plan::{Plan, PlannedEvent, PlannedGroup};
 pub use pmu::Pmu;
 pub use privilege::Privilege;
-pub use refusal::explain;
+pub use refusal::{explain, explain_filter};
 pub use registers::RegisterRequest;
 pub use sampling::{CallGraph, Rate, Sampling, parse_branch_filter};
 pub use spec::{GroupSpec, parse};
+pub use tracepoint::{Tracepoint, parse_for};
 
 /// Why an event's text cannot be turned into a plan.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,12 +1,15 @@
 //! What to open: specs encoded for one machine's PMUs.
 
+use std::cell::OnceCell;
+use std::sync::Arc;
+
 use ferf_abi::{Attr, AttrFlags, EventType, SampleType};
-use ferf_host::Host;
+use ferf_host::{Host, Tracefs};
 use ferf_tables::{Event, HINT, Tables, built_in, near_matches, scale_and_unit};
 
 use crate::pmu::config_word;
 use crate::spec::{EventSpec, Term, parse_terms};
-use crate::{Error, GroupSpec, Pmu, Rate, names, pt};
+use crate::{Error, GroupSpec, Pmu, Rate, Tracepoint, breakpoint, names, pt};
 
 /// Groups of events, each within one PMU.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +44,8 @@ pub struct PlannedEvent {
     pub unit: String,
     /// The filter that the kernel will be given.
     pub filter: Option<String>,
+    /// Its tracepoint, if it is one.
+    pub tracepoint: Option<Arc<Tracepoint>>,
     pub(crate) modifiers: String,
     pub(crate) has_own_name: bool,
     /// The same event by its PMU's own type and code, for kernels without extended types.
@@ -67,7 +72,7 @@ impl Plan {
         tables: &'a Tables<'a>,
         specs: &[GroupSpec],
     ) -> Result<Self, Error> {
-        let resolver = Resolver { host, pmus: Pmu::all(host), tables };
+        let resolver = Resolver { host, pmus: Pmu::all(host), tables, tracefs: OnceCell::new() };
         let default = match resolver.cores()[..] {
             [only] => crate::parse(&format!("{}/cycles/P", only.name))?,
             _ => crate::parse("cycles:P")?,
@@ -139,6 +144,7 @@ struct Resolver<'a> {
     host: &'a dyn Host,
     pmus: Vec<Pmu>,
     tables: &'a Tables<'a>,
+    tracefs: OnceCell<Result<Tracefs, String>>,
 }
 
 impl Resolver<'_> {
@@ -153,6 +159,9 @@ impl Resolver<'_> {
     /// One event for each PMU that the spec means.
     fn expand(&self, spec: &EventSpec) -> Result<Vec<PlannedEvent>, String> {
         let (head, terms) = (spec.head.as_str(), spec.terms.as_deref().unwrap_or_default());
+        if head.contains(':') {
+            return Ok(vec![self.build_hook(spec, terms)?]);
+        }
         let mut pmus: Vec<_> = self.pmus.iter().filter(|pmu| pmu.name == head).collect();
         if pmus.is_empty() {
             pmus.extend(self.pmus.iter().filter(|pmu| pmu.is_in_family(head)));
@@ -184,6 +193,36 @@ impl Resolver<'_> {
         let written = written.map_or(String::new(), |(terms, _)| format!(",{terms}"));
         let name = |pmu: &Pmu| format!("{}/{head}{written}/{}", pmu.name, spec.own_modifiers);
         pmus.iter().map(|pmu| self.build(spec, name(pmu), Some(pmu), Some(head), terms)).collect()
+    }
+
+    fn tracefs(&self) -> Result<&Tracefs, String> {
+        let find = || Tracefs::find(self.host).map_err(|error| error.to_string());
+        self.tracefs.get_or_init(find).as_ref().map_err(String::clone)
+    }
+
+    /// A tracepoint or a breakpoint. As in perf, a tracepoint's name shows no modifiers.
+    fn build_hook(&self, spec: &EventSpec, terms: &[Term]) -> Result<PlannedEvent, String> {
+        let mut event =
+            PlannedEvent { modifiers: spec.modifiers.clone(), has_own_name: true, ..Default::default() };
+        if let Some(place) = spec.head.strip_prefix(breakpoint::PREFIX) {
+            breakpoint::encode(place, &mut event.attr)?;
+            event.name = spec.text.clone();
+        } else {
+            let tracepoint = Tracepoint::read(self.host, self.tracefs()?, &spec.head)?;
+            (event.attr.kind, event.attr.config) = (EventType::TRACEPOINT, tracepoint.id);
+            (event.name, event.tracepoint) = (spec.head.clone(), Some(tracepoint.into()));
+        }
+        for term in terms {
+            if !["name", "period", "freq"].contains(&term.key.as_str()) {
+                return Err(format!(
+                    "the term '{}' is not supported here; use name, period or freq",
+                    term.key
+                ));
+            }
+            self.apply_term(&mut event, None, term)?;
+        }
+        event.apply_modifiers();
+        Ok(event)
     }
 
     fn in_tables(&self, name: &str) -> Result<Vec<Event>, String> {
@@ -272,6 +311,10 @@ impl Resolver<'_> {
             }
         }
         tracer.map_or(Ok(()), |capabilities| capabilities.check(event.attr.config))?;
+        if event.attr.kind == EventType::TRACEPOINT {
+            event.tracepoint =
+                Some(Tracepoint::with_id(self.host, self.tracefs()?, event.attr.config)?.into());
+        }
         event.apply_modifiers();
         Ok(event)
     }

@@ -7,7 +7,7 @@ use ferf_host::machine::setting;
 use ferf_host::{Errno, Handle, Host, Subject};
 
 use crate::ladder::harmless_attr;
-use crate::{Plan, PlannedEvent, Pmu, Privilege, Refused, pt};
+use crate::{Plan, PlannedEvent, Pmu, Privilege, Refused, breakpoint, pt};
 
 const FILTERED: &str = "a seccomp filter blocks perf_event_open, as containers do by default; start the \
                         container with --cap-add PERFMON, or a seccomp profile that allows the call";
@@ -29,6 +29,9 @@ pub fn explain(host: &Arc<dyn Host>, plan: &Plan, refused: &Refused) -> String {
                   built with CONFIG_PERF_EVENTS"
                 .into(),
         },
+        Errno::NOSPC if event.attr.kind == EventType::BREAKPOINT => {
+            "every debug register is in use, and x86 has four; watch fewer addresses".into()
+        }
         Errno::BUSY if event.is_tracer() => {
             "this CPU cannot trace while branch stacks are recorded; stop whatever records them".into()
         }
@@ -43,6 +46,22 @@ pub fn explain(host: &Arc<dyn Host>, plan: &Plan, refused: &Refused) -> String {
     format!("cannot open {}: {cause}", ferf_abi::printable(event.name.as_bytes()))
 }
 
+/// Why the kernel refused an event's filter, and what the filter could name.
+pub fn explain_filter(event: &PlannedEvent, errno: Errno) -> String {
+    let filter = event.filter.as_deref().unwrap_or_default();
+    let cause = match &event.tracepoint {
+        Some(tracepoint) if errno == Errno::INVAL => {
+            format!(
+                "write one such as 'FIELD > 1 && FIELD ~ \"a*\"'; its fields are {}",
+                tracepoint.fields().join(", ")
+            )
+        }
+        _ => std::io::Error::from(errno).to_string(),
+    };
+    let message = format!("the kernel refuses the filter '{filter}' for {}: {cause}", event.name);
+    ferf_abi::printable(message.as_bytes()).to_string()
+}
+
 fn forbidden(host: &Arc<dyn Host>, attr: &Attr, subject: &Subject) -> String {
     let privilege = Privilege::of(&**host);
     let refusal_on = |subject| Handle::open(host, &harmless_attr(), subject, None, None).err();
@@ -53,6 +72,12 @@ fn forbidden(host: &Arc<dyn Host>, attr: &Attr, subject: &Subject) -> String {
     match subject {
         // The kernel's own refusals are EACCES.
         _ if privilege.is_filtered && refusal_of_anything == Some(Errno::PERM) => FILTERED.into(),
+        _ if attr.kind == EventType::TRACEPOINT
+            && attr.sample_type.contains(SampleType::RAW)
+            && privilege.lacks(-1) =>
+        {
+            privilege.needs("recording a tracepoint", -1)
+        }
         Subject::Everything | Subject::Cgroup(_) if is_shut_out || privilege.lacks(0) => {
             privilege.needs("recording whole CPUs", 0)
         }
@@ -60,6 +85,9 @@ fn forbidden(host: &Arc<dyn Host>, attr: &Attr, subject: &Subject) -> String {
             "thread {tid} belongs to another user, or forbids tracing; run ferf as that user, or {}",
             privilege.remedy()
         ),
+        _ if attr.kind == EventType::TRACEPOINT && samples_kernel && privilege.lacks(1) => {
+            privilege.needs("counting a tracepoint", 1)
+        }
         _ if samples_kernel && (is_shut_out || privilege.lacks(1)) => {
             privilege.needs("sampling the kernel", 1)
         }
@@ -90,7 +118,10 @@ fn unsupported(host: &Arc<dyn Host>, event: &PlannedEvent, refused: &Refused) ->
     let has_cores = Pmu::all(&**host).iter().any(|pmu| pmu.is_core);
     let has_branches = attr.sample_type.contains(SampleType::BRANCH_STACK);
     let is_uncore = event.pmu.as_ref().is_some_and(|pmu| !pmu.is_core && pmu.cpus.is_some());
-    let cause = if event.pmu.is_none() && attr.kind != EventType::SOFTWARE && !has_cores {
+    let is_hardware = [EventType::HARDWARE, EventType::HW_CACHE, EventType::RAW].contains(&attr.kind);
+    let cause = if attr.kind == EventType::BREAKPOINT && refused.errno != Errno::NOENT && !has_branches {
+        breakpoint::fault(attr, opens_if)
+    } else if event.pmu.is_none() && is_hardware && !has_cores {
         if has_branches {
             "branch stacks need a hardware PMU, and this machine has none"
         } else {

@@ -51,6 +51,8 @@ pub enum CallGraph {
 pub struct Sampling {
     /// How often.
     pub rate: Rate,
+    /// Whether the user chose it. If not, tracepoints and breakpoints take a sample each time they fire.
+    pub is_rate_chosen: bool,
     /// Call chains.
     pub call_graph: Option<CallGraph>,
     /// Fields beyond the address, thread and time.
@@ -119,7 +121,13 @@ impl Sampling {
             return Rate::Period(1).apply(attr);
         }
         if attr.sample_period == 0 {
-            self.rate.apply(attr);
+            let is_hook = [EventType::TRACEPOINT, EventType::BREAKPOINT].contains(&attr.kind);
+            if is_hook && !self.is_rate_chosen { Rate::Period(1) } else { self.rate }.apply(attr);
+        }
+        if attr.kind == EventType::TRACEPOINT {
+            attr.sample_type |= SampleType::RAW | SampleType::CPU;
+            // With this field the kernel samples every hit, whatever the period, and gives each its own weight.
+            attr.sample_type.set(SampleType::PERIOD, attr.sample_period == 1);
         }
         attr.sample_type |= self.fields;
         if attr.flags.contains(AttrFlags::FREQ) {

@@ -1,24 +1,31 @@
 //! The syntax of `-e`: lists, groups, terms and modifiers.
 
-use crate::Error;
+use crate::{Error, breakpoint};
 
 /// One event alone, or those between braces.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupSpec {
     pub(crate) name: Option<String>,
     pub(crate) events: Vec<EventSpec>,
+    pub(crate) is_braced: bool,
 }
 
 /// `head`, `head:modifiers` or `head/terms/modifiers`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EventSpec {
     pub text: String,
-    /// The name of an event or, if there are terms, perhaps of a PMU.
+    /// The name of an event or a tracepoint; a breakpoint; or, if there are terms, perhaps the name of a PMU.
     pub head: String,
     pub terms: Option<Vec<Term>>,
     pub own_modifiers: String,
     /// Its own and its group's.
     pub modifiers: String,
+}
+
+impl EventSpec {
+    pub fn is_tracepoint(&self) -> bool {
+        self.head.contains(':') && !self.head.starts_with(breakpoint::PREFIX)
+    }
 }
 
 /// `key` or `key=value`.
@@ -61,12 +68,17 @@ pub fn parse(text: &str) -> Result<Vec<GroupSpec>, Error> {
 fn split(text: &str) -> Result<Vec<&str>, Error> {
     let (mut items, mut start) = (Vec::new(), 0);
     let (mut in_group, mut in_terms, mut in_quotes) = (false, false, false);
+    let is_in_breakpoint = |index: usize| {
+        let event = text[text[..index].rfind([',', '{']).map_or(0, |at| at + 1)..].trim_start();
+        event.starts_with(breakpoint::PREFIX) && index < text.len() - event.len() + breakpoint::extent(event)
+    };
     for (index, character) in text.char_indices() {
         match character {
             '\'' => in_quotes = !in_quotes,
             _ if in_quotes => {}
             // A breakpoint's length follows a single slash.
-            '/' if !text[start..].starts_with("mem:") => in_terms = !in_terms,
+            '/' if !in_terms && is_in_breakpoint(index) => {}
+            '/' => in_terms = !in_terms,
             _ if in_terms => {}
             '{' if in_group => return Err(Error::new(text, "groups cannot be nested")),
             '}' if !in_group => return Err(Error::new(text, "this '}' closes no group")),
@@ -91,32 +103,45 @@ fn parse_group(text: &str) -> Result<GroupSpec, Error> {
     let braces = text.split_once('{').filter(|(name, _)| !name.contains('/'));
     let Some((name, (members, tail))) = braces.and_then(|(name, rest)| Some((name, rest.rsplit_once('}')?)))
     else {
-        return Ok(GroupSpec { name: None, events: vec![parse_event(text, "")?] });
+        return Ok(GroupSpec { name: None, events: vec![parse_event(text, "")?], is_braced: false });
     };
     let modifiers = tail.strip_prefix(':').unwrap_or(tail);
     check_modifiers(modifiers).map_err(|cause| Error::new(text, cause))?;
     let events = split(members)?.into_iter().map(|member| parse_event(member, modifiers));
-    Ok(GroupSpec { name: (!name.is_empty()).then(|| name.into()), events: events.collect::<Result<_, _>>()? })
+    let name = (!name.is_empty()).then(|| name.into());
+    Ok(GroupSpec { name, events: events.collect::<Result<_, _>>()?, is_braced: true })
 }
 
 fn parse_event(text: &str, group_modifiers: &str) -> Result<EventSpec, Error> {
     let fail = |cause: String| Error::new(text, cause);
-    if text.starts_with("mem:") {
-        return Err(fail("breakpoint events are not supported".into()));
-    }
-    let slashes = text.split_once('/').and_then(|(head, rest)| Some((head, rest.rsplit_once('/')?)));
-    let (head, terms, own) = match (slashes, text.split_once(':')) {
-        (Some((head, (terms, tail))), _) => (head, Some(parse_terms(terms)), tail.trim_start_matches(':')),
-        (None, Some((head, tail))) => (head, None, tail),
-        (None, None) => (text, None, ""),
+    let (head, rest) = text.split_at(head_length(text));
+    let (terms, own) = match rest.strip_prefix('/').and_then(|rest| rest.rsplit_once('/')) {
+        Some((terms, tail)) => (Some(parse_terms(terms)), tail.trim_start_matches(':')),
+        None => (None, rest.strip_prefix(':').unwrap_or(rest)),
     };
-    let is_known = crate::names::generic(head).is_some() || crate::names::raw(head).is_some();
-    if head.contains(':') || terms.is_none() && !is_known && check_modifiers(own).is_err() {
-        return Err(fail("tracepoints and probes are not supported".into()));
-    }
     let modifiers = format!("{own}{group_modifiers}");
     check_modifiers(&modifiers).map_err(fail)?;
     Ok(EventSpec { text: text.into(), head: head.into(), terms, own_modifiers: own.into(), modifiers })
+}
+
+/// Where the first slash or colon from a place on is, or the end.
+pub(crate) fn word_end(text: &str, from: usize) -> usize {
+    text[from..].find(['/', ':']).map_or(text.len(), |end| from + end)
+}
+
+/// What follows a first colon is a tracepoint's name, unless it can be the modifiers of an event.
+fn head_length(text: &str) -> usize {
+    if text.starts_with(breakpoint::PREFIX) {
+        return breakpoint::extent(text);
+    }
+    let (first, rest) = text.split_at(word_end(text, 0));
+    let is_known = crate::names::generic(first).is_some() || crate::names::raw(first).is_some();
+    match rest.strip_prefix(':') {
+        Some(tail) if !is_known && !tail.chars().all(|letter| MODIFIERS.contains(letter)) => {
+            word_end(text, first.len() + 1)
+        }
+        _ => first.len(),
+    }
 }
 
 fn check_modifiers(modifiers: &str) -> Result<(), String> {

@@ -235,6 +235,10 @@ impl Host for Fake {
         if names.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(names) }
     }
 
+    fn mount_tracefs(&self) -> Result<String, Errno> {
+        Err(Errno::PERM)
+    }
+
     fn page_size(&self) -> usize {
         PAGE
     }

@@ -16,6 +16,7 @@ mod locale;
 pub mod machine;
 mod punctual;
 mod stop;
+mod tracefs;
 mod workload;
 
 use std::io::{self, BufRead, Read};
@@ -30,6 +31,7 @@ pub use locale::number_marks;
 pub use punctual::wake_punctually;
 pub use rustix::io::Errno;
 pub use stop::{Stop, die_of, note_user_signal};
+pub use tracefs::{NoTracefs, Tracefs};
 pub use workload::{Usage, Workload};
 
 /// An open event's number. [`Handle`] owns one.
@@ -85,6 +87,8 @@ pub trait Host: Send + Sync {
     fn open_file(&self, path: &str) -> io::Result<Box<dyn BufRead>>;
     /// The names in a folder, sorted.
     fn list(&self, path: &str) -> io::Result<Vec<String>>;
+    /// Mounts tracefs where no other process sees it, for as long as the host lives, and returns its folder.
+    fn mount_tracefs(&self) -> Result<String, Errno>;
     /// The size of a page of memory.
     fn page_size(&self) -> usize;
     /// Raises the limit on open files as far as is allowed. False if it was there already.

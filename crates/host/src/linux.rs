@@ -4,8 +4,9 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{env, ptr};
@@ -15,10 +16,12 @@ use ferf_abi::{Attr, ByteOrder};
 use rustix::event::{PollFd, PollFlags};
 use rustix::ioctl::opcode;
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{AuxMemory, Control, Descriptor, Errno, Host, LoadedBpf, RingMemory, Stop, Subject};
 
+const OTHER_MOUNTS: [&str; 3] = ["fs/", "kernel/tracing", "kernel/debug"];
 const FLAG_PID_CGROUP: libc::c_ulong = 4;
 const FLAG_FD_CLOEXEC: libc::c_ulong = 8;
 /// Offsets of `data_head` and `data_tail` in a ring's first page.
@@ -36,18 +39,23 @@ const CAP_USER_TIME_ZERO: u64 = 1 << 4;
 /// The running kernel.
 pub struct Linux {
     sysfs: Option<PathBuf>,
+    /// A mount that is attached nowhere.
+    tracefs: OnceLock<Result<OwnedFd, Errno>>,
 }
 
 impl Linux {
     /// Reads `/sys` from `SYSFS_PATH` if that is set, as perf does.
     pub fn from_environment() -> Self {
-        Self { sysfs: env::var_os("SYSFS_PATH").filter(|path| !path.is_empty()).map(PathBuf::from) }
+        let sysfs = env::var_os("SYSFS_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
+        Self { sysfs, tracefs: OnceLock::new() }
     }
 
-    /// Control groups are file systems of their own, which `SYSFS_PATH` does not move.
+    /// Control groups and tracefs are file systems of their own, which `SYSFS_PATH` does not move.
     fn locate(&self, path: &str) -> PathBuf {
         match (&self.sysfs, path.strip_prefix("/sys/")) {
-            (Some(sysfs), Some(rest)) if !rest.starts_with("fs/") => sysfs.join(rest),
+            (Some(sysfs), Some(rest)) if !OTHER_MOUNTS.iter().any(|own| rest.starts_with(own)) => {
+                sysfs.join(rest)
+            }
             _ => path.into(),
         }
     }
@@ -76,6 +84,15 @@ impl Host for Linux {
         let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         names.sort_unstable();
         Ok(names)
+    }
+
+    fn mount_tracefs(&self) -> Result<String, Errno> {
+        let mounted = self.tracefs.get_or_init(|| {
+            let context = mount::fsopen("tracefs", FsOpenFlags::FSOPEN_CLOEXEC)?;
+            mount::fsconfig_create(&context)?;
+            mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+        });
+        mounted.as_ref().map(|root| format!("/proc/self/fd/{}", root.as_raw_fd())).map_err(|&errno| errno)
     }
 
     fn page_size(&self) -> usize {

@@ -60,10 +60,20 @@ pub fn mount_point(host: &dyn Host, is_wanted: fn(&str, &str) -> bool) -> Option
     })
 }
 
+/// The folders of the mounts whose kind and options are wanted.
+pub(crate) fn mounts(host: &dyn Host, is_wanted: fn(&str, &str) -> bool) -> Vec<String> {
+    let folder = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, folder, kind, options, ..] if is_wanted(kind, options) => Some(folder.replace("\\040", " ")),
+        _ => None,
+    };
+    host.text("/proc/mounts").unwrap_or_default().lines().filter_map(folder).collect()
+}
+
 /// The folder in which perf's control groups are: version 1's `perf_event` hierarchy, or else version 2's.
 pub fn cgroup_root(host: &dyn Host) -> Option<String> {
-    mount_point(host, |kind, options| kind == "cgroup" && options.split(',').any(|one| one == "perf_event"))
-        .or_else(|| mount_point(host, |kind, _| kind == "cgroup2"))
+    let find = |is_wanted| mounts(host, is_wanted).into_iter().next();
+    find(|kind, options| kind == "cgroup" && options.split(',').any(|option| option == "perf_event"))
+        .or_else(|| find(|kind, _| kind == "cgroup2"))
 }
 
 /// The host name, the kernel's release and the architecture, as `uname` gives them.

@@ -4,6 +4,13 @@ use crate::expression::Integer;
 
 /// Reads up to eight bytes as a number.
 pub(crate) fn read_unsigned(bytes: &[u8], big_endian: bool) -> u64 {
+    let word = match *bytes {
+        [a, b, c, d] => Some((u64::from(u32::from_le_bytes([a, b, c, d])), 32)),
+        _ => bytes.try_into().ok().map(|bytes| (u64::from_le_bytes(bytes), 0)),
+    };
+    if let Some((word, unused)) = word {
+        return if big_endian { word.swap_bytes() >> unused } else { word };
+    }
     let append = |value: u64, &byte: &u8| value << 8 | u64::from(byte);
     if big_endian { bytes.iter().fold(0, append) } else { bytes.iter().rev().fold(0, append) }
 }
@@ -51,15 +58,16 @@ impl Layout {
 }
 
 /// A field of a tracepoint's record.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Field {
     name: Box<str>,
     pub(crate) layout: Layout,
+    big_endian: bool,
 }
 
 impl Field {
     /// Reads what follows `field:`, such as `char comm[16]; offset:8; size:16; signed:0;`.
-    pub(crate) fn parse(line: &str, long_size: u8) -> Option<Self> {
+    pub(crate) fn parse(line: &str, long_size: u8, big_endian: bool) -> Option<Self> {
         let (declaration, rest) = line.split_once(';')?;
         let property = |key| rest.split_once(key)?.1.split_once(';')?.0.trim().parse::<u16>().ok();
         let (offset, size) = (property("offset:")?, property("size:")?);
@@ -82,12 +90,37 @@ impl Field {
         };
         let element = Integer { size: element_size, signed: property("signed:") == Some(1) };
         let is_text = words().any(|word| word == "char") && !words().any(|word| word == "unsigned");
-        Some(Self { name: name.into(), layout: Layout { offset, size, storage, element, is_text } })
+        Some(Self {
+            name: name.into(),
+            layout: Layout { offset, size, storage, element, is_text },
+            big_endian,
+        })
     }
 
     /// The name that `print fmt` and filters use.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its bytes in a sample's raw data, if that holds them all.
+    pub fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
+        self.layout.bytes(raw, self.big_endian)
+    }
+
+    /// Its string, without the zero that ends it.
+    pub fn text<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
+        self.bytes(raw)?.split(|&byte| byte == 0).next()
+    }
+
+    /// Its value, or its first element's, with the sign extended if it has one.
+    pub fn number(&self, raw: &[u8]) -> Option<u64> {
+        self.element(raw, 0)
+    }
+
+    /// An element of an array, likewise.
+    pub fn element(&self, raw: &[u8], index: usize) -> Option<u64> {
+        let bytes = self.bytes(raw)?.chunks_exact(self.layout.element.size.into()).nth(index)?;
+        Some(self.layout.element.convert(read_unsigned(bytes, self.big_endian)))
     }
 
     /// Where the field starts in the raw bytes.

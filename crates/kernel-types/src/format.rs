@@ -10,6 +10,20 @@ use crate::{Field, parser, render};
 /// Gives the kernel function at an address, and the offset into it.
 pub type Symbols<'a> = dyn Fn(u64) -> Option<(String, u64)> + 'a;
 
+fn values<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    text.lines().filter_map(move |line| line.trim().strip_prefix(key)).map(str::trim)
+}
+
+/// The id in a `format` file, which is the `config` of the tracepoint's attr.
+pub fn format_id(text: &str) -> Option<u64> {
+    values(text, "ID:").next()?.parse().ok()
+}
+
+/// The names of the fields in a `format` file.
+pub fn field_names(text: &str) -> Vec<String> {
+    values(text, "field:").filter_map(|line| Some(Field::parse(line, 8, false)?.name().into())).collect()
+}
+
 /// The layout of one tracepoint's records, and how to print them.
 #[derive(Debug)]
 pub struct Format {
@@ -25,17 +39,18 @@ impl Format {
     pub(crate) fn parse(system: Arc<str>, text: &[u8], kernel: &Arc<Kernel>) -> Option<(u64, Self)> {
         let text = String::from_utf8_lossy(text);
         let (layout, print_fmt) = text.split_once("\nprint fmt:").unwrap_or((&text, ""));
-        let values =
-            |key| layout.lines().filter_map(move |line| line.trim().strip_prefix(key)).map(str::trim);
+        let values = |key| values(layout, key);
         let format = Self {
             system,
             name: values("name:").next()?.into(),
-            fields: values("field:").filter_map(|line| Field::parse(line, kernel.long_size)).collect(),
+            fields: values("field:")
+                .filter_map(|line| Field::parse(line, kernel.long_size, kernel.big_endian))
+                .collect(),
             print_fmt: print_fmt.into(),
             template: OnceLock::new(),
             kernel: Arc::clone(kernel),
         };
-        Some((values("ID:").next()?.parse().ok()?, format))
+        Some((format_id(layout)?, format))
     }
 
     /// The `sched` of `sched:sched_switch`, as the recording spells it.
@@ -51,6 +66,11 @@ impl Format {
     /// Every field, the `common_` ones first.
     pub fn fields(&self) -> &[Field] {
         &self.fields
+    }
+
+    /// The field of this name.
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.iter().find(|field| field.name() == name)
     }
 
     /// Appends the text of one sample, on one line and with control characters escaped.

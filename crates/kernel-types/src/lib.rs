@@ -18,5 +18,5 @@ mod tracing_data;
 
 pub use btf::{Btf, TypeNames};
 pub use field::Field;
-pub use format::{Format, Symbols};
-pub use tracing_data::{Error, TracingData};
+pub use format::{Format, Symbols, field_names, format_id};
+pub use tracing_data::{Error, TracingData, TracingFiles};

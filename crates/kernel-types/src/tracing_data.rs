@@ -1,6 +1,6 @@
 //! The tracing data blob: tracefs files, each preceded by its length.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use crate::Format;
@@ -76,6 +76,46 @@ impl TracingData {
     /// The format of the tracepoint whose attr has this `config`.
     pub fn format(&self, id: u64) -> Option<&Format> {
         self.formats.get(&id)
+    }
+}
+
+/// The running kernel's files, of which tracing data is made.
+#[derive(Debug)]
+#[allow(missing_docs, reason = "fields bear the names of tracefs files")]
+pub struct TracingFiles<'a> {
+    pub page_size: u32,
+    pub header_page: &'a [u8],
+    pub header_event: &'a [u8],
+    /// Each tracepoint's system and format.
+    pub formats: &'a [(&'a str, &'a str)],
+    pub printk_formats: &'a [u8],
+}
+
+impl TracingFiles<'_> {
+    /// The blob, in this machine's byte order.
+    pub fn encode(&self) -> Vec<u8> {
+        let count = |count: usize| (count as u32).to_ne_bytes();
+        let file = |bytes: &[u8]| [&(bytes.len() as u64).to_ne_bytes(), bytes].concat();
+        let system = |formats: &[&str]| {
+            let files = formats.iter().flat_map(|format| file(format.as_bytes()));
+            count(formats.len()).into_iter().chain(files).collect::<Vec<_>>()
+        };
+        let mut systems: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        self.formats.iter().for_each(|&(name, format)| systems.entry(name).or_default().push(format));
+
+        let mut blob = [MAGIC, b"0.6\0"].concat();
+        blob.extend([u8::from(cfg!(target_endian = "big")), size_of::<usize>() as u8]);
+        blob.extend(self.page_size.to_ne_bytes());
+        blob.extend([b"header_page\0", &*file(self.header_page)].concat());
+        blob.extend([b"header_event\0", &*file(self.header_event)].concat());
+        blob.extend(system(&systems.remove("ftrace").unwrap_or_default()));
+        blob.extend(count(systems.len()));
+        for (name, formats) in systems {
+            blob.extend([name.as_bytes(), b"\0", &system(&formats)].concat());
+        }
+        // Kernel symbols come before the strings and task names after. A recording has better of both.
+        blob.extend([&count(0), &count(self.printk_formats.len()), self.printk_formats, &file(&[])].concat());
+        blob
     }
 }
 

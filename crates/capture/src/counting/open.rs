@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ferf_abi::AttrFlags;
 use ferf_counts::{Counter, Place, Reading};
-use ferf_events::{CountingPlan, PlannedEvent, PlannedGroup, Refused, explain, tool_event};
+use ferf_events::{CountingPlan, PlannedEvent, PlannedGroup, Refused, explain, explain_filter, tool_event};
 use ferf_host::{Errno, Handle, Host, Subject, machine};
 
 use super::{Clocks, Counting, CountingOptions, OpenGroup, Residency, task_flags};
@@ -131,6 +131,11 @@ impl Opener<'_> {
                     Ok(handle) => handles.push(handle),
                     Err(Errno::SRCH) => continue 'places,
                     Err(errno) => return Ok(Err(Refused { group: index, member, subject, errno })),
+                }
+                if let Some(filter) = &event.filter {
+                    handles[member]
+                        .set_filter(filter)
+                        .map_err(|errno| Error(explain_filter(event, errno)))?;
                 }
             }
             instances.push((place, handles.into()));

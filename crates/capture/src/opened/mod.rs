@@ -5,7 +5,7 @@ mod chase;
 use std::sync::Arc;
 
 use ferf_abi::{AttrFlags, ByteOrder, Counters, Event, Group, Reader, SampleType};
-use ferf_events::{Plan, PlannedGroup, Refused, explain, harmless_attr};
+use ferf_events::{Plan, PlannedGroup, Refused, explain, explain_filter, harmless_attr};
 use ferf_host::{Control, Errno, Handle, Host, Subject, machine};
 
 use crate::remote::{Instance, control_all};
@@ -323,7 +323,9 @@ impl Attempt<'_> {
             let handle = Handle::open(self.host, &event.attr, subject, cpu, instance.first());
             instance.push(handle.map_err(|errno| refused(member, errno))?);
             if let Some(filter) = &event.filter {
-                instance[member].set_filter(filter).map_err(|errno| bad_filter(filter, errno))?;
+                instance[member]
+                    .set_filter(filter)
+                    .map_err(|errno| Failure::Final(Error(explain_filter(event, errno))))?;
             }
         }
         let instance: Instance = instance.into();
@@ -340,11 +342,6 @@ impl Attempt<'_> {
         opened.handles[group].push(instance);
         Ok(())
     }
-}
-
-fn bad_filter(filter: &str, errno: Errno) -> Failure {
-    let (filter, error) = (ferf_abi::printable(filter.as_bytes()), std::io::Error::from(errno));
-    Failure::Final(Error(format!("the kernel refuses the filter '{filter}': {error}")))
 }
 
 fn is_short_of_descriptors(host: &dyn Host) -> bool {

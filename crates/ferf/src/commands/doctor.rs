@@ -14,7 +14,6 @@ use crate::output;
 /// The ring that `record -g` asks for.
 const STACK_RING: usize = 8 << 20;
 const USUAL_RATE: i64 = 4000;
-const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
 
 /// What was found; and for a limit, its cause and remedy.
 struct Finding(String, Option<String>);
@@ -126,7 +125,7 @@ impl Doctor {
             ("stacks at switches", self.sample("context-switches:k")),
             ("live stacks: commands", self.live_stacks(1).and_then(|()| self.read_child())),
             ("live stacks: -p", self.live_stacks(0).and_then(|()| self.read_child())),
-            ("tracefs", self.tracefs()),
+            ("tracefs", ferf_host::Tracefs::find(&*self.host).map(drop).map_err(|error| error.to_string())),
             ("resctrl", ferf_resctrl::Mount::find(&self.host).map(drop).map_err(|error| error.to_string())),
         ];
         outcomes.map(|(topic, outcome)| (topic, Finding::of(outcome))).into()
@@ -164,7 +163,7 @@ impl Doctor {
     fn read_child(&self) -> Result<(), String> {
         let child = Stop::new().and_then(|stop| Workload::prepare(process::Command::new("/"), stop));
         let child = child.map_err(|error| format!("cannot start a process: {error}"))?;
-        let read = self.host.read_memory(child.pid(), TRACEFS[0].as_ptr().addr() as u64, &mut [0]);
+        let read = self.host.read_memory(child.pid(), "any constant".as_ptr().addr() as u64, &mut [0]);
         read.map(drop).map_err(|errno| {
             format!(
                 "process_vm_readv fails: {}; allow it in the seccomp profile (--cap-add SYS_PTRACE) or the \
@@ -172,24 +171,6 @@ impl Doctor {
                 io::Error::from(errno)
             )
         })
-    }
-
-    fn tracefs(&self) -> Result<(), String> {
-        let outcomes =
-            TRACEFS.map(|folder| self.host.list(&format!("{folder}/events")).map_err(|error| error.kind()));
-        let is_mounted = self.host.text("/proc/mounts").is_some_and(|mounts| mounts.contains(" tracefs "));
-        match outcomes {
-            [Ok(_), _] | [_, Ok(_)] => Ok(()),
-            [Err(io::ErrorKind::PermissionDenied), _] | [_, Err(io::ErrorKind::PermissionDenied)]
-                if is_mounted =>
-            {
-                Err(format!(
-                    "only root may read it; run 'sudo mount -o remount,gid=$(id -g),mode=750 {}'",
-                    TRACEFS[0]
-                ))
-            }
-            _ => Err(format!("it is not mounted; run 'sudo mount -t tracefs nodev {}'", TRACEFS[0])),
-        }
     }
 
     /// As they are once ferf has raised them, which the probes have done.

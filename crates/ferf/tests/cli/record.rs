@@ -287,7 +287,7 @@ fn an_earlier_recording_survives() {
         ("no-such-program", "cannot run no-such-program"),
         ("./spin.c", "execute permission"),
         ("-e no-such-event touch ran", "no-such-event"),
-        ("-e sched:sched_switch touch ran", "tracepoints"),
+        ("-e sched:nothing touch ran", "trace"),
         ("-e software/config=999/ touch ran", "cannot open"),
         ("-o nowhere/perf.data touch ran", "cannot write nowhere"),
         ("-o . touch ran", "is a folder"),

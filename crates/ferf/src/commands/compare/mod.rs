@@ -86,7 +86,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }
     let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
     let events = if args.event.is_empty() { USUAL_EVENTS.into() } else { args.event.join(",") };
-    let plan = CountingPlan::resolve(&*host, &ferf_events::parse(&events)?)?;
+    let plan = CountingPlan::resolve(&*host, &ferf_events::parse_for(&*host, &events)?)?;
     for round in 0..args.warmup {
         run_both(args, &host, &plan, round)?;
     }

@@ -33,7 +33,7 @@ pub struct Args {
 
     #[command(flatten)]
     pub filters: super::filters::Filters,
-    /// Events to sample: NAME, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS [default: cycles]
+    /// Events to sample: NAME, SYSTEM:TRACEPOINT, mem:ADDRESS, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS [default: cycles]
     #[arg(short, long, help_heading = "Sampling")]
     pub event: Vec<String>,
     /// Samples a second, or "max" [default: 4000]
@@ -75,6 +75,9 @@ pub struct Args {
     #[arg(short = 'j', long, value_name = "FILTER", help_heading = "Contents")]
     #[arg(value_parser = ferf_events::parse_branch_filter)]
     branch_filter: Option<BranchSampleType>,
+    /// Record each sample's raw data and CPU, as a tracepoint's always are
+    #[arg(short = 'R', long, help_heading = "Contents")]
+    raw_samples: bool,
     /// Record each sample's CPU
     #[arg(long, help_heading = "Contents")]
     sample_cpu: bool,
@@ -220,9 +223,11 @@ impl Args {
         };
         Ok(Sampling {
             rate,
+            is_rate_chosen: self.count.is_some() || self.freq.is_some(),
             call_graph: self.stack_method()?,
             fields: only_if(self.data, SampleType::ADDR | SampleType::DATA_SRC)
                 | only_if(self.sample_cpu || self.resctrl.is_on() || watches_cpus, SampleType::CPU)
+                | only_if(self.raw_samples, SampleType::RAW | SampleType::CPU)
                 | only_if(self.period, SampleType::PERIOD)
                 | only_if(self.weight, SampleType::WEIGHT_STRUCT),
             branches: self.branches(),

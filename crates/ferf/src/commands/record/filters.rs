@@ -8,7 +8,7 @@ use anyhow::ensure;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use ferf_binaries::{Binary, Origin};
-use ferf_events::Plan;
+use ferf_events::{GroupSpec, Plan};
 use ferf_host::Host;
 
 const FLAG: &str = "filter";
@@ -20,7 +20,8 @@ pub struct Filters(Vec<Vec<String>>);
 
 impl clap::Args for Filters {
     fn augment_args(command: Command) -> Command {
-        let help = "Trace only some code, with the -e before it: 'filter FUNCTION @ FILE'";
+        let help =
+            "Narrow the -e before it: 'FIELD > 1' for tracepoints, 'filter FUNCTION @ FILE' for intel_pt";
         let flag = Arg::new(FLAG).long(FLAG).value_name("FILTER").action(ArgAction::Append);
         command.arg(flag.help(help).help_heading("Tracing"))
     }
@@ -48,29 +49,41 @@ impl clap::FromArgMatches for Filters {
 }
 
 impl Filters {
-    /// `counts` is the number of events that each `-e` names.
+    /// `specs` is what each `-e` names, and `first` the origin of the first of those events.
     pub fn apply(
         &self,
         host: &dyn Host,
         plan: &mut Plan,
-        counts: impl Iterator<Item = usize>,
+        specs: &[Vec<GroupSpec>],
+        first: usize,
         follows_tasks: bool,
     ) -> anyhow::Result<()> {
-        let mut origins = 0..0;
-        for (texts, count) in self.0.iter().zip(counts) {
-            origins = origins.end..origins.end + count;
+        let mut origins = first..first;
+        for (texts, groups) in self.0.iter().zip(specs) {
+            origins = origins.end..origins.end + groups.iter().map(GroupSpec::event_count).sum::<usize>();
             for event in
                 plan.events_mut().filter(|event| !texts.is_empty() && origins.contains(&event.origin))
             {
+                if event.tracepoint.is_some() {
+                    event.filter = Some(all_of(texts));
+                    continue;
+                }
                 ensure!(
                     event.is_tracer(),
-                    "--filter cannot apply to {}; put it after an -e that names only intel_pt",
+                    "--filter cannot apply to {}; put it after an -e that names only tracepoints, or intel_pt",
                     ferf_abi::printable(event.name.as_bytes())
                 );
                 event.filter_addresses(host, &texts.join(","), follows_tasks, &functions)?;
             }
         }
         Ok(())
+    }
+}
+
+fn all_of(conditions: &[String]) -> String {
+    match conditions {
+        [only] => only.clone(),
+        _ => format!("({})", conditions.join(") && (")),
     }
 }
 

@@ -3,7 +3,7 @@
 mod args;
 mod build_ids;
 pub(super) mod features;
-mod filters;
+pub(super) mod filters;
 pub(super) mod keeper;
 pub(super) mod output;
 mod recorded;
@@ -30,7 +30,7 @@ use anyhow::Context;
 pub use args::Args;
 use ferf_abi::{ByteOrder, EventSet, Source, printable};
 use ferf_capture::{Session, Target};
-use ferf_events::{GroupSpec, Plan};
+use ferf_events::Plan;
 use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
 use output::Recording;
@@ -46,6 +46,7 @@ pub const EXAMPLES: &str = "Examples:
   ferf record -g ./server --port 80                    a command, with call stacks
   ferf record -g -p 1234 sleep 10                      a running process, for ten seconds
   ferf record -g -p 1234 --overwrite --switch-output   its last seconds, at each 'kill -USR2' to ferf
+  ferf record -a -e 'block:*' sleep 10                 tracepoints, on every CPU
   ferf record -e intel_pt//u ./parser input.json       every branch that it takes, on an Intel CPU";
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -90,7 +91,8 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
     let mut session = Session::open(host.clone(), plan, &target, &options, stop.clone())?;
     session.notices().iter().for_each(|notice| say(args, &format!("ferf: {}", printable(notice.as_bytes()))));
     let mut stages = Stages::new(args, &mut session, &target, is_traced, kept_registers)?;
-    let features = features::describe(&*host, args.clock());
+    let mut features = features::describe(&*host, args.clock());
+    features.tracing_data = session.description().tracing_data.clone();
     let control = channel.and_then(|channel| {
         let (events, features) = (session.description().events.to_vec(), features.clone());
         let (remote, cuts, stop) = (session.remote()?, options.cuts.clone(), stop.clone());
@@ -139,7 +141,7 @@ fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
         .wall
         .events(&args.event)
         .iter()
-        .map(|text| ferf_events::parse(text))
+        .map(|text| ferf_events::parse_for(host, text))
         .collect::<Result<Vec<_>, _>>()?;
     let mut plan = Plan::resolve(host, &specs.concat())?;
     args.check(plan.events().map(|event| event.origin + 1).max().unwrap_or(0))?;
@@ -149,7 +151,6 @@ fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
         sampling = sampling.for_trace(&tracer.attr, args.per_thread);
     }
     args.wall.apply(sampling, &mut plan)?;
-    let counts = specs.iter().map(|groups| groups.iter().map(GroupSpec::event_count).sum());
-    args.filters.apply(host, &mut plan, counts, !args.watches_cpus())?;
+    args.filters.apply(host, &mut plan, &specs, 0, !args.watches_cpus())?;
     Ok(plan)
 }

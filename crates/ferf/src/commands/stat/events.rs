@@ -9,7 +9,7 @@ use clap::ArgAction;
 use ferf_abi::AttrFlags;
 use ferf_capture::Target;
 use ferf_counts::{Count, Row};
-use ferf_events::{CountingPlan, GroupSpec, parse, tool_event};
+use ferf_events::{CountingPlan, GroupSpec, parse, parse_for, tool_event};
 use ferf_host::{Host, machine};
 use ferf_tables::{Metric, Metrics, names};
 use ferf_views::stat::Line;
@@ -17,6 +17,7 @@ use ferf_views::stat::Line;
 use super::Args;
 use super::metrics::Bound;
 use super::resctrl::Request;
+use crate::commands::record::filters::Filters;
 
 /// The events after the clock, and those that each -d adds.
 const USUAL: [&str; 4] = [
@@ -29,7 +30,9 @@ const USUAL: [&str; 4] = [
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Events")]
 pub struct EventArgs {
-    /// Events to count: NAME, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS
+    #[command(flatten)]
+    filters: Filters,
+    /// Events to count: NAME, SYSTEM:TRACEPOINT, mem:ADDRESS, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS
     #[arg(short, long)]
     event: Vec<String>,
     /// Add cache events; repeat for more
@@ -93,7 +96,8 @@ impl Selection {
             _ => Vec::new(),
         };
         let known = Metrics::for_host(host).on_cpus(&cpus);
-        let mut specs = flags.event.iter().map(|text| parse(text)).collect::<Result<Vec<_>, _>>()?.concat();
+        let named = flags.event.iter().map(|text| parse_for(host, text)).collect::<Result<Vec<_>, _>>()?;
+        let mut specs = named.concat();
         this.resctrl = Request::take(shared_host, &mut specs, args)?;
         for metric in flags.chosen_metrics(&known)? {
             this.add_metric(metric, &mut specs, flags)?;
@@ -109,6 +113,9 @@ impl Selection {
         }
         this.size = size(&specs);
         this.plan = CountingPlan::resolve(host, &vec![specs; args.for_each_cgroup.len().max(1)].concat())?;
+        for first in (0..args.for_each_cgroup.len().max(1)).map(|copy| copy * this.size) {
+            flags.filters.apply(host, &mut this.plan.plan, &named, first, cpus.is_empty())?;
+        }
         flags.narrow(&mut this.plan)?;
         // As in perf, programs that name their events get no metrics.
         if this.metrics.is_empty() && (this.size > this.named || args.display.is_text() || this.names_kinds) {
