@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::enrolment::Enrolment;
 use crate::meter::{Meter, follow};
 use crate::mount::LOCK_PATIENCE;
-use crate::{Error, Group, Layout, Mount, Target, Value, sum};
+use crate::{Error, Group, Layout, Mount, Owner, Target, Value, sum};
 
 /// What happened between two readings.
 #[derive(Clone, Debug)]
@@ -61,8 +61,14 @@ impl Monitor {
 
     fn enrol_all(&mut self) -> Result<(), Error> {
         let own = &mut self.enrolment;
-        let _lock = own.mount.lock(File::try_lock, LOCK_PATIENCE)?;
-        let swept = own.mount.sweep()?;
+        let mut swept = own.mount.groups()?;
+        swept.retain(|group| own.mount.owner(group) == Owner::DeadFerf);
+        let only_reads =
+            self.targets.iter().all(|target| matches!(target, Target::Machine | Target::Group(_)));
+        let take = if only_reads && swept.is_empty() { File::try_lock_shared } else { File::try_lock };
+        let _lock = own.mount.lock(take, LOCK_PATIENCE)?;
+        // Another ferf may have made or removed one meanwhile, and this user may be unable to.
+        swept.retain(|group| own.mount.owner(group) == Owner::DeadFerf && own.mount.dissolve(group).is_ok());
         own.notices
             .extend(swept.iter().map(|group| format!("removed {}, which a killed ferf left", group.name())));
         for (index, (target, meters)) in self.targets.iter().zip(&mut self.meters).enumerate() {

@@ -151,11 +151,4 @@ impl Mount {
         }
         Ok(())
     }
-
-    /// Dissolves the groups of killed ferfs, as far as this user may, and returns those that are gone.
-    pub(crate) fn sweep(&self) -> Result<Vec<Group>, Error> {
-        let mut groups = self.groups()?;
-        groups.retain(|group| self.owner(group) == Owner::DeadFerf && self.dissolve(group).is_ok());
-        Ok(groups)
-    }
 }

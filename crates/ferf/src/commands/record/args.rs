@@ -180,6 +180,7 @@ impl Args {
                 ("--overwrite; -S keeps only the end of a trace", self.retention.overwrite),
                 ("--switch-output", self.retention.switch_output.is_some()),
                 ("--wall", self.wall.is_on()),
+                ("--resctrl, as a trace has its own clock", self.resctrl.is_on()),
                 ("-k, as a trace has its own clock", self.clockid.is_some()),
                 (
                     "-g or --call-graph and no event to sample; a trace has its calls",

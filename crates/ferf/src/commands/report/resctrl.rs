@@ -30,7 +30,7 @@ pub fn run(args: &Args, mut reader: Reader) -> anyhow::Result<()> {
     ensure!(!stored.all.is_empty(), "the recording has no resctrl readings; record with --resctrl");
     let mut options = args.naming.options()?;
     options.filter = args.filter.filter(&reader)?;
-    let windows = Windows::new(&stored.all);
+    let windows = Windows::new(&stored.all, &options.filter);
     let wanted = stored.all.iter().filter(|reading| windows.is_wanted(reading, &options.filter));
     let readings = wanted.map(|reading| (reading, windows.class_of(reading))).collect();
     options.classify = Some(Arc::new(move |sample| windows.class(sample.cpu, sample.time)));
@@ -69,14 +69,14 @@ fn keep(mut pipe: Reader) -> anyhow::Result<Reader> {
 struct Windows {
     /// Each interval's end and beginning, in order.
     intervals: Vec<(u64, u64)>,
-    /// The number of each distinct list of CPUs, and the CPUs.
-    lists: BTreeMap<String, (u64, Vec<u32>)>,
+    /// The number of each distinct list of CPUs, and whether the filter wants any of them.
+    lists: BTreeMap<String, (u64, bool)>,
     /// The list that each CPU's samples count for.
     homes: BTreeMap<u32, u64>,
 }
 
 impl Windows {
-    fn new(readings: &[Reading]) -> Self {
+    fn new(readings: &[Reading], filter: &Filter) -> Self {
         let intervals: BTreeSet<_> = readings.iter().map(|reading| (reading.end, reading.begin)).collect();
         let mut this = Self {
             intervals: intervals.into_iter().collect(),
@@ -89,7 +89,9 @@ impl Windows {
                 let (cpus, number) = (cpu_list::parse(text).unwrap_or_default(), this.lists.len() as u64);
                 let is_apart = cpus.iter().any(|cpu| this.homes.contains_key(cpu));
                 this.homes.extend(cpus.iter().filter(|_| !is_apart).map(|&cpu| (cpu, number)));
-                this.lists.insert(text.clone(), (if is_apart { APART } else { number }, cpus));
+                let is_wanted =
+                    filter.cpus.is_empty() || cpus.iter().any(|&cpu| filter.wants_cpu(cpu as i32));
+                this.lists.insert(text.clone(), (if is_apart { APART } else { number }, is_wanted));
             }
         }
         this
@@ -118,7 +120,6 @@ impl Windows {
         let mut times = filter.times.iter();
         (filter.times.is_empty()
             || times.any(|times| *times.start() < reading.end && reading.begin < *times.end()))
-            && (filter.cpus.is_empty()
-                || self.lists[&reading.cpus].1.iter().any(|&cpu| filter.wants_cpu(cpu as i32)))
+            && self.lists[&reading.cpus].1
     }
 }
