@@ -1,12 +1,14 @@
 //! What it costs to read many resctrl groups, on plain files.
 
-use std::fs;
-use std::path::Path;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::setup::Setup;
 
@@ -23,7 +25,7 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
     }
     let root = setup.fresh_folder("resctrl")?;
     let names: Vec<_> = (0..GROUPS).map(|group| format!("mon_groups/g{group}")).collect();
-    write_tree(&root, &names)?;
+    let files = write_tree(&root, &names)?;
     let (events, groups) = (EVENTS.map(|event| format!("resctrl/{event}/")).join(","), names.join(","));
     let jobs = [
         ("resctrl --watch", format!("resctrl --watch -I {}", INTERVAL.as_millis()), GROUPS + 1),
@@ -40,10 +42,27 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
         let reads = reads * INTERVAL.as_secs_f64() / (groups * DOMAINS * EVENTS.len()) as f64;
         println!("| `{name}` | {:.2}% | {reads:.1} |", 100.0 * seconds);
     }
+    println!("| The same reads, and nothing else | {:.2}% | 1.0 |", 100.0 * reads_alone(&files)?);
     Ok(())
 }
 
-fn write_tree(root: &Path, groups: &[String]) -> anyhow::Result<()> {
+/// The share of a core that the kernel takes for the reads, with its caches as cold as a sleep leaves them.
+fn reads_alone(paths: &[PathBuf]) -> anyhow::Result<f64> {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+    let (files, mut busy) = (paths.iter().map(File::open).collect::<Result<Vec<_>, _>>()?, Duration::ZERO);
+    for _ in 0..INTERVALS {
+        sleep(INTERVAL);
+        let start = Instant::now();
+        files.iter().try_for_each(|file| file.read_at(&mut [0; 64], 0).map(drop))?;
+        busy += start.elapsed();
+    }
+    Ok(busy.div_duration_f64(INTERVAL * INTERVALS))
+}
+
+/// Returns the counters' files.
+fn write_tree(root: &Path, groups: &[String]) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
     fs::create_dir_all(root.join("info/L3_MON"))?;
     fs::write(root.join("info/L3_MON/mon_features"), EVENTS.join("\n"))?;
     for group in groups.iter().map(String::as_str).chain([""]) {
@@ -52,9 +71,10 @@ fn write_tree(root: &Path, groups: &[String]) -> anyhow::Result<()> {
             fs::create_dir_all(&folder)?;
             let bytes = if group.is_empty() { "523456789000\n" } else { "1234567890\n" };
             EVENTS.iter().try_for_each(|event| fs::write(folder.join(event), bytes))?;
+            files.extend(EVENTS.map(|event| folder.join(event)));
         }
     }
-    Ok(())
+    Ok(files)
 }
 
 /// The CPU seconds and the read calls of each second, by the kernel's accounts, once the command has settled.

@@ -89,14 +89,28 @@ pub fn percent(part: u64, total: u64) -> f64 {
     if total == 0 { 0.0 } else { 100.0 * part as f64 / total as f64 }
 }
 
+/// Near a tie, scaling may have rounded the wrong way, and only exact formatting can tell.
+fn rounded(scaled: f64) -> Option<u32> {
+    ((0.0..1e9).contains(&scaled) && (scaled.fract() - 0.5).abs() >= 1e-6).then_some((scaled + 0.5) as u32)
+}
+
+/// As `%.*f`, for up to two decimals.
+pub fn fixed(value: f64, decimals: usize) -> String {
+    if decimals == 0 && value == value as u64 as f64 && value < 1e19 {
+        return itoa::Buffer::new().format(value as u64).into();
+    }
+    let unit = 10u32.pow(decimals as u32);
+    match rounded(value * f64::from(unit)).filter(|_| decimals > 0) {
+        Some(rounded) => format!("{}.{:0decimals$}", rounded / unit, rounded % unit),
+        None => format!("{value:.decimals$}"),
+    }
+}
+
 /// As `%*.2f`, for a percentage.
 pub fn hundredths(out: &mut Vec<u8>, value: f64, width: usize) {
-    let scaled = value * 100.0;
-    // Near a tie, scaling may have rounded the wrong way, and only exact formatting can tell.
-    if !(0.0..1e9).contains(&scaled) || (scaled.fract() - 0.5).abs() < 1e-6 {
+    let Some(rounded) = rounded(value * 100.0) else {
         return right_aligned(out, &format!("{value:.2}"), width);
-    }
-    let rounded = (scaled + 0.5) as u32;
+    };
     decimal(out, rounded / 100, width.saturating_sub(3));
     out.push(b'.');
     zero_padded::<2>(out, rounded % 100);

@@ -30,7 +30,7 @@ pub fn scale(unit: &str, is_level: bool) -> (String, f64) {
 }
 
 fn figure(value: Value, size: f64) -> String {
-    value.map_or_else(|gap| format!("<{}>", gap.reason()), |value| format!("{:.1}", value / size))
+    value.map_or_else(|gap| format!("<{}>", gap.reason()), |value| crate::digits::fixed(value / size, 1))
 }
 
 /// Whole numbers are written without a point.

@@ -11,6 +11,8 @@ use ferf_abi::printable;
 use ferf_counts::{Count, Row, Scope};
 pub use text::{Marks, Times};
 
+use crate::digits::fixed;
+
 /// The column heads of intervals come again after this many.
 const INTERVALS_PER_HEAD: usize = 25;
 
@@ -191,11 +193,11 @@ impl<'a> Grid<'a> {
 
 impl Comment {
     fn title(&self) -> String {
-        clean(&if self.unit.is_empty() { self.name.clone() } else { format!("{}  {}", self.unit, self.name) })
+        if self.unit.is_empty() { clean(&self.name) } else { clean(&format!("{}  {}", self.unit, self.name)) }
     }
 
     fn number(&self) -> Option<String> {
-        self.value.map(|value| format!("{value:.*}", if self.unit.is_empty() { 2 } else { 1 }))
+        self.value.map(|value| fixed(value, if self.unit.is_empty() { 2 } else { 1 }))
     }
 }
 
@@ -209,7 +211,8 @@ fn seconds(time: Duration) -> String {
 
 /// The event's name, with what tells the row from its others.
 fn tagged_name(row: &Row) -> String {
-    row.tags.iter().fold(clean(&row.name), |name, (_, tag)| name + " [" + &clean(tag) + "]")
+    let name = String::with_capacity(64) + &printable(row.name.as_bytes());
+    row.tags.iter().fold(name, |name, (_, tag)| name + " [" + &printable(tag.as_bytes()) + "]")
 }
 
 /// What stands beside a row that was not counted.
@@ -223,7 +226,7 @@ fn reason(row: &Row) -> Option<&'static str> {
 
 /// The count, or why there is none.
 fn count(row: &Row) -> Result<String, &'static str> {
-    value(row).map(|value| format!("{value:.*}", if row.scale.fract() == 0.0 { 0 } else { 2 }))
+    value(row).map(|value| fixed(value, if row.scale.fract() == 0.0 { 0 } else { 2 }))
 }
 
 fn value(row: &Row) -> Result<f64, &'static str> {

@@ -179,7 +179,8 @@ impl Selection {
 
     /// The rows to show, with their metrics.
     pub fn lines(&self, mut rows: Vec<Row>, elapsed: Duration) -> Vec<Line> {
-        let last = self.resctrl.as_ref().map(|request| request.take_lines(&mut rows)).unwrap_or_default();
+        let mut lines =
+            self.resctrl.as_ref().map(|request| request.take_lines(&mut rows)).unwrap_or_default();
         for row in &mut rows {
             row.count = self.constants.get(&row.origin).copied().unwrap_or(row.count);
         }
@@ -204,7 +205,8 @@ impl Selection {
             });
             Line { row: row.clone(), comments: comments.collect() }
         };
-        rows.iter().map(line).chain(last).collect()
+        lines.splice(..0, rows.iter().map(line));
+        lines
     }
 }
 

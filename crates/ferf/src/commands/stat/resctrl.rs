@@ -71,7 +71,8 @@ impl Request {
 
     /// For each target and event: a level for each domain, or a total's growth in all of them.
     pub fn rows(&self, targets: &[Target], interval: &Interval) -> Vec<Row> {
-        let ((mount, layout), mut rows) = (&self.source, Vec::new());
+        let (mount, layout) = &self.source;
+        let mut rows = Vec::with_capacity(targets.len() * (mount.domains.len() + self.names.len()));
         let enabled = interval.length.as_nanos() as u64;
         for (target, values) in targets.iter().zip(&interval.values) {
             let cgroup = if let Target::Cgroup(name) = target { Some(name) } else { None };
@@ -119,7 +120,9 @@ impl Request {
             });
             Line { comments: comment.into_iter().filter(|comment| !comment.name.is_empty()).collect(), row }
         };
-        rows.extract_if(.., |row| row.origin >= FIRST_ORIGIN).map(line).collect()
+        let mut lines = Vec::with_capacity(rows.len());
+        lines.extend(rows.extract_if(.., |row| row.origin >= FIRST_ORIGIN).map(line));
+        lines
     }
 }
 

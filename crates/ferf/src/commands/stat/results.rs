@@ -53,11 +53,12 @@ impl<'a> Results<'a> {
     pub fn print_interval(
         &mut self,
         counters: &[Counter],
-        other: Vec<Row>,
+        mut other: Vec<Row>,
         end: Duration,
     ) -> anyhow::Result<()> {
         let length = end.saturating_sub(std::mem::replace(&mut self.last_end, end));
-        let lines = self.lines(self.layout.rows(counters).into_iter().chain(other).collect(), length);
+        other.splice(..0, self.layout.rows(counters));
+        let lines = self.lines(other, length);
         if self.display.interval_clear {
             self.intervals = 0;
             self.out.write_all(CLEAR_TERMINAL.as_bytes()).context(CANNOT_WRITE)?;
