@@ -4,8 +4,11 @@
 //! stands alone, so any part of a recording that is kept can be read.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
-use ferf_abi::{ByteOrder, Chunk, Malformed, Reader, Record, RecordType, Source, printable};
+use ferf_abi::{
+    ByteOrder, Chunk, Damage, Description, Malformed, Reader, Record, RecordType, Source, printable,
+};
 
 use crate::{Gap, LOCAL, OCCUPANCY, TOTAL, Value};
 
@@ -130,15 +133,21 @@ pub struct Series {
 impl Readings {
     /// Reads a source to its end, or to where it is damaged.
     pub fn of(source: &mut dyn Source) -> Self {
-        let (mut this, mut chunk, order) = (Self::default(), Chunk::default(), source.description().order);
-        while source.fill(&mut chunk) == Ok(true) {
-            chunk.records(order).for_each(|(_, record)| this.note(&record));
-        }
-        this
+        let (mut tap, mut chunk) = (Tap { source, readings: Self::default() }, Chunk::default());
+        while tap.fill(&mut chunk) == Ok(true) {}
+        tap.readings
+    }
+
+    /// Keeps those that overlap one of these times, or all if there is none.
+    pub fn keep_during(&mut self, times: &[RangeInclusive<u64>]) {
+        self.all.retain(|reading| {
+            times.is_empty()
+                || times.iter().any(|times| *times.start() < reading.end && reading.begin < *times.end())
+        });
     }
 
     /// Takes a record of any type.
-    pub fn note(&mut self, record: &Record<'_>) {
+    fn note(&mut self, record: &Record<'_>) {
         let mut body = record.body();
         if record.kind == RecordType::HEADER_EVENT_TYPE && body.bytes(8) == Ok(MAGIC) {
             match (body.u16(), Reading::parse(&mut body)) {
@@ -170,6 +179,38 @@ impl Readings {
             }
         }
         all.into_values().collect()
+    }
+}
+
+/// A source that notes the readings among the records that it passes on.
+pub struct Tap<'a> {
+    /// Where the records come from.
+    pub source: &'a mut dyn Source,
+    /// What has passed.
+    pub readings: Readings,
+}
+
+impl Source for Tap<'_> {
+    fn description(&self) -> &Description {
+        self.source.description()
+    }
+
+    fn fill(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {
+        let is_filled = self.source.fill(chunk)?;
+        if is_filled {
+            chunk
+                .records(self.source.description().order)
+                .for_each(|(_, record)| self.readings.note(&record));
+        }
+        Ok(is_filled)
+    }
+
+    fn reopen(&self) -> Option<Box<dyn Source>> {
+        self.source.reopen()
+    }
+
+    fn progress(&self) -> Option<f64> {
+        self.source.progress()
     }
 }
 

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use ferf_abi::{Event, SampleType, Source};
 use ferf_analysis::{Detail, Dimension, Names, Naming, Options, Profile};
+use ferf_resctrl::stored::Tap;
 use ferf_views::folded::{self, Stacks, Unit};
 use ferf_views::{flame_graph, notes, perfetto};
 
@@ -112,14 +113,16 @@ fn write_timeline(args: &Args, source: &mut dyn Source, mut options: Options) ->
     ensure!(events.iter().all(is_timed), "the samples have no times; record with -T for a timeline");
     crate::debuginfod::fetch_hot(source, &mut options)?;
     let progress = Progress::show(&mut options);
-    let mut outcome = Default::default();
+    let (mut outcome, mut tap) = (Default::default(), Tap { source, readings: Default::default() });
     output::to_path(&args.output, |out| {
         let mut writer = perfetto::Writer::new(out)?;
-        let written = perfetto::timeline(&mut writer, source, &options, &events, args.naming.inlines());
+        let written = perfetto::timeline(&mut writer, &mut tap, &options, &events, args.naming.inlines());
         outcome = written.map_err(io::Error::other)?;
-        Ok(())
+        tap.readings.keep_during(&options.filter.times);
+        ferf_views::resctrl::tracks::write(&mut writer, &tap.readings.series())
     })?;
     drop(progress);
+    output::warn(tap.readings.shortfall());
     let (samples, summary) = outcome;
     output::warn(notes::about_input(&summary));
     output::warn(

@@ -3,6 +3,7 @@
 pub mod groups;
 pub mod intervals;
 pub mod ranking;
+pub mod tracks;
 
 use std::io::{self, Write};
 

@@ -25,13 +25,14 @@ pub fn run(args: &Args, mut reader: Reader) -> anyhow::Result<()> {
     if reader.reopen().is_none() {
         reader = keep(reader).context("cannot copy the pipe to $TMPDIR; save the recording to a file")?;
     }
-    let stored = Readings::of(&mut *reader.reopen().context("cannot read the recording a second time")?);
+    let mut stored = Readings::of(&mut *reader.reopen().context("cannot read the recording a second time")?);
     output::warn(stored.shortfall());
     ensure!(!stored.all.is_empty(), "the recording has no resctrl readings; record with --resctrl");
     let mut options = args.naming.options()?;
     options.filter = args.filter.filter(&reader)?;
+    stored.keep_during(&options.filter.times);
     let windows = Windows::new(&stored.all, &options.filter);
-    let wanted = stored.all.iter().filter(|reading| windows.is_wanted(reading, &options.filter));
+    let wanted = stored.all.iter().filter(|reading| windows.lists[&reading.cpus].1);
     let readings = wanted.map(|reading| (reading, windows.class_of(reading))).collect();
     options.classify = Some(Arc::new(move |sample| windows.class(sample.cpu, sample.time)));
 
@@ -113,13 +114,5 @@ impl Windows {
     fn class_of(&self, reading: &Reading) -> u64 {
         let interval = self.intervals.partition_point(|&other| other < (reading.end, reading.begin));
         self.number(interval, self.lists[&reading.cpus].0)
-    }
-
-    /// Whether it overlaps the times and the CPUs that were asked for.
-    fn is_wanted(&self, reading: &Reading, filter: &Filter) -> bool {
-        let mut times = filter.times.iter();
-        (filter.times.is_empty()
-            || times.any(|times| *times.start() < reading.end && reading.begin < *times.end()))
-            && self.lists[&reading.cpus].1
     }
 }

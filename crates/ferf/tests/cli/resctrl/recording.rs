@@ -111,3 +111,42 @@ fn gaps_are_stored_as_gaps_and_a_plain_recording_says_that_it_has_none() {
     stdout(&mut fs.ferf("record -e cpu-clock true"));
     assert!(refusal(&mut fs.ferf("report --resctrl")).contains("record with --resctrl"));
 }
+
+/// The messages in a field of a protocol buffer; or, for a double, its bytes.
+fn fields(mut message: &[u8], wanted: u64) -> Vec<&[u8]> {
+    let varint = |bytes: &mut &[u8]| {
+        let own = bytes.split_off(..=bytes.iter().position(|byte| byte & 0x80 == 0).unwrap()).unwrap();
+        own.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f))
+    };
+    let mut found = Vec::new();
+    while !message.is_empty() {
+        let key = varint(&mut message);
+        let number = if key & 7 == 1 { 8 } else { varint(&mut message) };
+        let body = message.split_off(..if key & 7 == 0 { 0 } else { number as usize }).unwrap();
+        found.extend((key >> 3 == wanted).then_some(body));
+    }
+    found
+}
+
+#[test]
+fn a_timeline_has_counter_tracks_in_which_a_gap_is_no_zero() {
+    let mut model = Model::with(&[]);
+    model.counters = Some(0);
+    model.charge("", 0, [1, 1, 4096]);
+    model.charge("", 1, [1, 1, 8192]);
+    let Some(fs) = Mounted::new(model) else { return };
+    stdout(&mut fs.ferf("record --resctrl=10000 --resctrl-group / -e cpu-clock true"));
+    let trace = fs.ferf("export --format perfetto").output().unwrap().stdout;
+    let within = |path: &[u64]| {
+        path.iter()
+            .fold(vec![&trace[..]], |outer, &tag| outer.iter().flat_map(|it| fields(it, tag)).collect())
+    };
+    let tracks = within(&[1, 60, 2]);
+    for name in ["llc_occupancy L3_01 (group /)", "mbm_total_bytes L3_00 (group /): gaps"] {
+        assert!(tracks.contains(&name.as_bytes()), "{name}");
+    }
+    let mut values = within(&[1, 11, 44]);
+    values.dedup();
+    assert_eq!(values, [4096f64.to_le_bytes(), 8192f64.to_le_bytes()]);
+    assert!(within(&[1, 12, 2, 2]).contains(&&b"Unassigned"[..]));
+}
