@@ -1,6 +1,7 @@
 //! `ferf resctrl`, `list` and `doctor`; and machines that lack resctrl.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::Stdio;
 
@@ -8,7 +9,7 @@ use ferf_testkit::{corpus, scratch, stdout};
 use serde_json::{Value, json};
 
 use super::model::Model;
-use super::{BANDWIDTH, Mounted, refusal, rows};
+use super::{BANDWIDTH, Mounted, Running, refusal, rows};
 use crate::ferf;
 
 #[test]
@@ -40,23 +41,20 @@ fn the_noisy_group_leads_and_its_parent_is_not_blamed() {
     let Some(fs) = Mounted::new(Model::with(&["gold", "gold/mon_groups/db", "mon_groups/web"])) else {
         return;
     };
-    let watch =
-        fs.ferf("resctrl list --watch --json -I 50 --count 3").stdout(Stdio::piped()).spawn().unwrap();
+    let mut watch = fs.ferf("resctrl list --watch --json -I 100").stdout(Stdio::piped()).spawn().unwrap();
+    let (lines, _watch) = (BufReader::new(watch.stdout.take().unwrap()).lines(), Running(Some(watch)));
     // Between two rounds of reading, so that a parent and its child see the same.
     super::until(|| {
         let mut model = fs.model();
         let is_between = model.reads.len() == 24 && model.reads.values().min() == model.reads.values().max();
         is_between.then(|| model.charge("gold/mon_groups/db", 1, [1 << 30, 0, 1 << 20])).is_some()
     });
-    let text = String::from_utf8(watch.wait_with_output().unwrap().stdout).unwrap();
-    let rankings = text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let groups = rankings.flat_map(|ranking| ranking["groups"].as_array().unwrap().clone()).enumerate();
-    let busy: Vec<_> = groups.filter(|(_, group)| group["mbm_total_bytes/s"] != 0).collect();
-    let [(place, db)] = &busy[..] else { panic!("{text}") };
-    assert_eq!(
-        (place % 4, &db["name"], &db["llc_occupancy L3_01"]),
-        (0, &json!("gold/mon_groups/db"), &json!(1 << 20))
-    );
+    let mut rankings =
+        lines.map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap()["groups"].take());
+    let groups = rankings.find(|groups| groups[0]["mbm_total_bytes/s"] != 0).unwrap();
+    assert_eq!(groups[0]["name"], "gold/mon_groups/db");
+    assert_eq!(groups[0]["llc_occupancy L3_01"], 1 << 20);
+    assert!((1..4).all(|other| groups[other]["mbm_total_bytes/s"] == 0), "{groups}");
     let table = stdout(&mut fs.ferf("resctrl --watch -I 1 --count 1 --top 1"));
     assert!(
         table
