@@ -101,7 +101,11 @@ pub fn fixed(value: f64, decimals: usize) -> String {
     }
     let unit = 10u32.pow(decimals as u32);
     match rounded(value * f64::from(unit)).filter(|_| decimals > 0) {
-        Some(rounded) => format!("{}.{:0decimals$}", rounded / unit, rounded % unit),
+        Some(rounded) => {
+            // The leading 1 keeps the fraction's zeros.
+            let (mut whole, mut fraction) = (itoa::Buffer::new(), itoa::Buffer::new());
+            [whole.format(rounded / unit), ".", &fraction.format(unit + rounded % unit)[1..]].concat()
+        }
         None => format!("{value:.decimals$}"),
     }
 }
@@ -114,4 +118,12 @@ pub fn hundredths(out: &mut Vec<u8>, value: f64, width: usize) {
     decimal(out, rounded / 100, width.saturating_sub(3));
     out.push(b'.');
     zero_padded::<2>(out, rounded % 100);
+}
+
+#[test]
+fn fixed_is_as_the_standard_library_writes_it() {
+    let odd = [0.005, 0.125, 2.5, 9.995, 0.049, -1.5, 1e9, 1e19, 2e19, f64::NAN];
+    for value in (0..3000).map(|step| f64::from(step) * 0.037).chain(odd) {
+        (0..3).for_each(|decimals| assert_eq!(fixed(value, decimals), format!("{value:.decimals$}")));
+    }
 }
