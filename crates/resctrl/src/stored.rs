@@ -52,12 +52,12 @@ pub struct Reading {
 impl Reading {
     /// A level as it is, and an amount for each second.
     pub fn rate(&self, entry: &Entry) -> Value {
-        let seconds = self.end.saturating_sub(self.begin) as f64 / 1e9;
+        let nanoseconds = self.end.saturating_sub(self.begin);
         match entry.value? {
             level if entry.is_level => Ok(level),
             // The realtime clock can be set back.
-            _ if seconds == 0.0 => Err(Gap::Inconsistent),
-            amount => Ok(amount / seconds),
+            _ if nanoseconds == 0 => Err(Gap::Inconsistent),
+            amount => Ok(amount * 1e9 / nanoseconds as f64),
         }
     }
 
