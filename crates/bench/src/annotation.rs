@@ -14,17 +14,27 @@ const RECORDING: Recording = Recording {
     flags: &["--all-user", "-F", "10000"],
     workload: |setup| setup.python(5),
     jobs: &[
-        ("a large function", &["_PyEval_EvalFrameDefault"]),
+        ("a large function, compressed DWARF", &["_PyEval_EvalFrameDefault"]),
         ("a large function, no source", &["--no-source", "_PyEval_EvalFrameDefault"]),
         ("all functions over 0.5%", &["--percent-limit", "0.5"]),
     ],
 };
 
+/// Debian's other build of it, whose debug information is not compressed, as in most builds of one's own.
+const UNCOMPRESSED: Recording = Recording {
+    file: "python-debug.data",
+    workload: |setup| Ok([&["/usr/bin/python3-dbg".into()], &setup.python(5)?[1..]].concat()),
+    jobs: &[("a large function, uncompressed DWARF", &["_PyEval_EvalFrameDefault"])],
+    ..RECORDING
+};
+
 pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
     let mut rows = Vec::new();
-    for (job, flags) in RECORDING.jobs.iter().filter(|(job, _)| format!("annotate: {job}").contains(only)) {
+    let jobs =
+        [&UNCOMPRESSED, &RECORDING].into_iter().flat_map(|it| it.jobs.iter().map(move |job| (it, job)));
+    for (recording, (job, flags)) in jobs.filter(|(_, (job, _))| format!("annotate: {job}").contains(only)) {
         let words = ["annotate", "--stdio"].iter().chain(*flags).map(OsString::from);
-        let arguments: Vec<_> = words.chain(["-i".into(), record(setup, &RECORDING)?.into()]).collect();
+        let arguments: Vec<_> = words.chain(["-i".into(), record(setup, recording)?.into()]).collect();
         let ours =
             measure::median(setup.command(&setup.ferf)?.args(&arguments))?.context("ferf ran out of time")?;
         let (perf, theirs) = faster_perf(setup, &arguments)?;
