@@ -8,6 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::setup::Setup;
@@ -50,14 +51,20 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
 fn reads_alone(paths: &[PathBuf]) -> anyhow::Result<f64> {
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
-    let (files, mut busy) = (paths.iter().map(File::open).collect::<Result<Vec<_>, _>>()?, Duration::ZERO);
+    let open = |path| rustix::fs::open(path, OFlags::NOATIME, Mode::empty()).map(File::from);
+    let files = paths.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    let before = cpu_seconds("thread-self");
     for _ in 0..INTERVALS {
         sleep(INTERVAL);
-        let start = Instant::now();
         files.iter().try_for_each(|file| file.read_at(&mut [0; 64], 0).map(drop))?;
-        busy += start.elapsed();
     }
-    Ok(busy.div_duration_f64(INTERVAL * INTERVALS))
+    let (before, after) = before.zip(cpu_seconds("thread-self")).context("the kernel keeps no schedstat")?;
+    Ok((after - before) / (INTERVAL * INTERVALS).as_secs_f64())
+}
+
+fn cpu_seconds(task: &str) -> Option<f64> {
+    let accounts = fs::read_to_string(format!("/proc/{task}/schedstat")).ok()?;
+    Some(accounts.split(' ').next()?.parse::<f64>().ok()? / 1e9)
 }
 
 /// Returns the counters' files.
@@ -82,10 +89,9 @@ fn each_second(command: &mut Command) -> anyhow::Result<[f64; 2]> {
     let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let look = |wait| {
         sleep(wait);
-        let file = |name| fs::read_to_string(format!("/proc/{}/{name}", child.id())).ok();
-        let nanoseconds: f64 = file("schedstat")?.split(' ').next()?.parse().ok()?;
-        let reads: f64 = file("io")?.lines().find_map(|line| line.strip_prefix("syscr: "))?.parse().ok()?;
-        Some((Instant::now(), [nanoseconds / 1e9, reads]))
+        let io = fs::read_to_string(format!("/proc/{}/io", child.id())).ok()?;
+        let reads: f64 = io.lines().find_map(|line| line.strip_prefix("syscr: "))?.parse().ok()?;
+        Some((Instant::now(), [cpu_seconds(&child.id().to_string())?, reads]))
     };
     let looks = look(INTERVAL * 11 / 2).zip(look(INTERVAL * INTERVALS));
     anyhow::ensure!(child.try_wait()?.is_none(), "{command:?} failed");
