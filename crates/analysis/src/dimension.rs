@@ -2,7 +2,7 @@
 
 use ferf_abi::{Register, RegisterBlock};
 
-use crate::SampleContext;
+use crate::{FieldKey, SampleContext};
 
 /// Marks a [`Dimension::Comm`] value that is the id of a thread with no name.
 pub(crate) const UNNAMED_THREAD: u64 = 1 << 32;
@@ -33,6 +33,8 @@ pub enum Dimension {
     Cgroup,
     /// The text of a tracepoint.
     Trace,
+    /// The text of a field: for each event, which, if any.
+    Field(&'static [Option<FieldKey>]),
     /// What a register held.
     Register(RegisterBlock, Register),
     /// The number that [`crate::Options::classify`] gives.
@@ -48,7 +50,12 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    /// The value as a number. Those of [`Self::Trace`] and [`Self::Class`] are filled in by the caller.
+    /// Whether it is text that a tracepoint's format makes.
+    pub(crate) fn is_traced(self) -> bool {
+        matches!(self, Self::Trace | Self::Field(_))
+    }
+
+    /// The value as a number. Those of tracepoints and [`Self::Class`] are filled in by the caller.
     #[inline]
     pub(crate) fn value(self, context: &SampleContext<'_, '_>, branch: &ferf_abi::Branch) -> u64 {
         let sample = context.sample;
@@ -65,7 +72,7 @@ impl Dimension {
             Self::DataAddress => sample.addr,
             Self::Cgroup => sample.cgroup,
             Self::Register(block, register) => block.value(sample, register).unwrap_or(NO_REGISTER),
-            Self::Trace | Self::Class => 0,
+            Self::Trace | Self::Field(_) | Self::Class => 0,
             Self::Cycles => branch.cycles.into(),
             Self::Prediction => {
                 if branch.predicted {

@@ -7,6 +7,7 @@
 //!   [`for_each_stack`] regroups them;
 //! - an [`annotation::Annotator`] puts a profile's samples beside their instructions;
 //! - [`ordered::run`] formats records in parallel and writes them in time order;
+//! - [`sched::replay`] follows threads on and off the CPUs;
 //! - [`unwinding::run`] turns stack copies into call chains for a recorder.
 //!
 //! Files, rings and the look of the output belong to other crates.
@@ -30,6 +31,7 @@ mod parked;
 mod pipeline;
 mod profile;
 mod resolver;
+pub mod sched;
 mod sequencer;
 mod stack;
 mod summary;
@@ -59,4 +61,4 @@ pub use table::{
     Value,
 };
 pub use timeline::Task;
-pub use tracepoints::Tracepoints;
+pub use tracepoints::{FieldKey, Tracepoints};

@@ -20,15 +20,15 @@ pub enum Samples {
 /// Calls a formatter with each record, and passes what it appends to `sink` in time order.
 ///
 /// Each worker gets its own formatter from `new_formatter`, which sees some of the records.
-pub fn run<F>(
+pub fn run<T: Send, F>(
     source: &mut dyn Source,
     options: &Options,
     samples: Samples,
     new_formatter: impl Fn() -> F + Sync,
-    sink: impl FnMut(&[u8]) -> io::Result<()> + Send,
+    sink: impl FnMut(&[T]) -> io::Result<()> + Send,
 ) -> Result<Summary, Error>
 where
-    F: FnMut(&Visit<'_, '_>, &mut Resolver, &mut Vec<u8>) + Send,
+    F: FnMut(&Visit<'_, '_>, &mut Resolver, &mut Vec<T>) + Send,
 {
     let description = source.description().clone();
     let order = if samples == Samples::Amended { Order::Time } else { Order::TimeUnamended };

@@ -57,36 +57,42 @@ pub(crate) fn run<W: Send>(
     workers.into_iter().collect()
 }
 
-#[derive(Default)]
-struct Turns {
+struct Turns<T> {
     next: u64,
-    waiting: BTreeMap<u64, Vec<u8>>,
+    waiting: BTreeMap<u64, Vec<T>>,
     waiting_bytes: usize,
-    spare: Vec<Vec<u8>>,
+    spare: Vec<Vec<T>>,
     has_failed: bool,
 }
 
 /// Passes each batch's output to a sink in the order of the batches.
-pub(crate) struct InOrder<S> {
+pub(crate) struct InOrder<T, S> {
     sink: Mutex<S>,
-    turns: Mutex<Turns>,
+    turns: Mutex<Turns<T>>,
     advanced: Condvar,
 }
 
-impl<S: FnMut(&[u8]) -> io::Result<()>> InOrder<S> {
+impl<T, S: FnMut(&[T]) -> io::Result<()>> InOrder<T, S> {
     pub fn new(sink: S) -> Self {
-        Self { sink: Mutex::new(sink), turns: Mutex::default(), advanced: Condvar::new() }
+        let turns = Turns {
+            next: 0,
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            spare: Vec::new(),
+            has_failed: false,
+        };
+        Self { sink: Mutex::new(sink), turns: Mutex::new(turns), advanced: Condvar::new() }
     }
 
     /// Takes a batch's output and leaves an empty buffer. A worker that is ahead leaves it for whoever catches up.
-    pub fn submit(&self, index: u64, output: &mut Vec<u8>) -> io::Result<()> {
-        let must_wait = |turns: &mut Turns| {
+    pub fn submit(&self, index: u64, output: &mut Vec<T>) -> io::Result<()> {
+        let must_wait = |turns: &mut Turns<T>| {
             turns.next != index && turns.waiting_bytes > MAX_WAITING_BYTES && !turns.has_failed
         };
         let mut turns =
             self.advanced.wait_while(lock(&self.turns), must_wait).unwrap_or_else(PoisonError::into_inner);
         if turns.next != index {
-            turns.waiting_bytes += output.len();
+            turns.waiting_bytes += size_of_val(&output[..]);
             let spare = turns.spare.pop().unwrap_or_default();
             turns.waiting.insert(index, std::mem::replace(output, spare));
             return Ok(());
@@ -102,7 +108,7 @@ impl<S: FnMut(&[u8]) -> io::Result<()>> InOrder<S> {
             turns.next += 1;
             let next = turns.next;
             let Some(waiting) = turns.waiting.remove(&next) else { return Ok(()) };
-            turns.waiting_bytes -= waiting.len();
+            turns.waiting_bytes -= size_of_val(&waiting[..]);
             turns.spare.push(std::mem::replace(output, waiting));
         }
     }

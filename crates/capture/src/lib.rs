@@ -18,6 +18,7 @@ mod lineage;
 mod lookout;
 mod observer;
 mod opened;
+mod quick_exit;
 mod remote;
 mod rings;
 mod running;

@@ -38,6 +38,9 @@ pub(crate) fn bytes_per_second(plan: &Plan) -> u64 {
 /// The size of each of `count` rings that loses nothing, in bytes.
 pub(crate) fn default_size(plan: &Plan, count: usize) -> usize {
     let wanted = (bytes_per_second(plan) / RING_SECONDS_DIVISOR).min(LARGE_RING as u64) as usize;
+    // Tracepoints come in bursts, and each takes the room of a whole stack copy.
+    let has_bursts = plan.events().any(|event| event.tracepoint.is_some() && event.attr.has_stack_copy());
+    let wanted = if has_bursts { 4 * LARGE_RING } else { wanted };
     let share = 1 << (ALL_RINGS / count.max(1)).max(1).ilog2();
     wanted.next_power_of_two().min(share).max(SMALL_RING)
 }

@@ -21,7 +21,7 @@ mod tracepoint;
 pub use counting::{CountingPlan, TOOL_EVENTS, tool_event};
 use ferf_tables::names;
 pub use ladder::{Refused, harmless_attr};
-pub use listing::{generic_events, pmu_events};
+pub use listing::{breakpoint_syntax, generic_events, pmu_events, tracepoint_events};
 pub use plan::{Plan, PlannedEvent, PlannedGroup};
 pub use pmu::Pmu;
 pub use privilege::Privilege;

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use ferf_abi::{AttrFlags, EventType};
-use ferf_host::{Errno, Host, Subject};
+use ferf_host::{Errno, Host, NoTracefs, Subject, Tracefs};
 use ferf_tables::{Event, Listed, Origin, Tables};
 
-use crate::{Plan, PlannedEvent, Pmu, TOOL_EVENTS, names};
+use crate::{Plan, PlannedEvent, Pmu, TOOL_EVENTS, Tracepoint, names};
 
 /// The generic events that the kernel has, and those that ferf measures. No table is opened.
 pub fn generic_events(host: &dyn Host) -> Vec<Listed> {
@@ -33,6 +33,40 @@ pub fn generic_events(host: &dyn Host) -> Vec<Listed> {
     let tools = TOOL_EVENTS.map(|name| if name == "slots" { "tool/slots/" } else { name });
     events.extend(tools.map(|name| listed(name, None, Origin::Tool, "tool", "tool")));
     events
+}
+
+fn has_pmu(host: &dyn Host, name: &str) -> bool {
+    host.text(&format!("{}/{name}/type", ferf_host::machine::PMU_FOLDER)).is_some()
+}
+
+/// The tracepoints whose names are wanted. With `in_full`, each has its encoding, and its format as its
+/// long description.
+pub fn tracepoint_events(
+    host: &dyn Host,
+    is_wanted: impl Fn(&Listed) -> bool,
+    in_full: bool,
+) -> Result<Vec<Listed>, NoTracefs> {
+    let tracefs =
+        if has_pmu(host, "tracepoint") { Tracefs::find(host)? } else { return Err(NoTracefs::Absent) };
+    let listed = |name| {
+        let event = Event { name, pmu: "tracepoint".into(), ..Event::default() };
+        Listed { event, alias: None, origin: Origin::Tracepoint }
+    };
+    let names = Tracepoint::names(host, &tracefs, "*:*").unwrap_or_default();
+    let mut events: Vec<_> = names.into_iter().map(listed).filter(is_wanted).collect();
+    for Listed { event, .. } in events.iter_mut().filter(|_| in_full) {
+        if let Ok(Tracepoint { id, format, .. }) = Tracepoint::read(host, &tracefs, &event.name) {
+            (event.terms, event.long) = (format!("config={id:#x}"), format.replace('\t', " "));
+        }
+    }
+    Ok(events)
+}
+
+/// How a breakpoint is written, if the kernel has them.
+pub fn breakpoint_syntax(host: &dyn Host) -> Option<Listed> {
+    let event =
+        Event { name: "mem:<addr>[/len][:access]".into(), pmu: "breakpoint".into(), ..Event::default() };
+    has_pmu(host, &event.pmu).then_some(Listed { event, alias: None, origin: Origin::Breakpoint })
 }
 
 /// Whether the kernel opens an event, or refuses it for want of permission only.

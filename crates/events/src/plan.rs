@@ -9,7 +9,7 @@ use ferf_tables::{Event, HINT, Tables, built_in, near_matches, scale_and_unit};
 
 use crate::pmu::config_word;
 use crate::spec::{EventSpec, Term, parse_terms};
-use crate::{Error, GroupSpec, Pmu, Rate, Tracepoint, breakpoint, names, pt};
+use crate::{CallGraph, Error, GroupSpec, Pmu, Rate, Tracepoint, breakpoint, names, pt};
 
 /// Groups of events, each within one PMU.
 #[derive(Clone, Debug, Default)]
@@ -48,6 +48,8 @@ pub struct PlannedEvent {
     pub tracepoint: Option<Arc<Tracepoint>>,
     pub(crate) modifiers: String,
     pub(crate) has_own_name: bool,
+    /// What its `call-graph` term asks for, in place of what the recording does.
+    pub(crate) call_graph: Option<Option<CallGraph>>,
     /// The same event by its PMU's own type and code, for kernels without extended types.
     pub(crate) native: Option<(EventType, u64)>,
 }
@@ -213,13 +215,14 @@ impl Resolver<'_> {
             (event.name, event.tracepoint) = (spec.head.clone(), Some(tracepoint.into()));
         }
         for term in terms {
-            if !["name", "period", "freq"].contains(&term.key.as_str()) {
-                return Err(format!(
-                    "the term '{}' is not supported here; use name, period or freq",
-                    term.key
-                ));
+            match (term.key.as_str(), term.value.as_deref()) {
+                ("name" | "period" | "freq", _) => self.apply_term(&mut event, None, term)?,
+                ("call-graph", Some("no")) => event.call_graph = Some(None),
+                ("call-graph", Some("fp")) => {
+                    event.call_graph = Some(Some(CallGraph::FramePointers { depth: 0 }))
+                }
+                _ => return Err("its terms are name, period, freq, and call-graph=no or fp".into()),
             }
-            self.apply_term(&mut event, None, term)?;
         }
         event.apply_modifiers();
         Ok(event)

@@ -114,7 +114,7 @@ impl Sampling {
         if !event.has_modifier("ukh") {
             event.attr.flags |= self.excluded;
         }
-        let is_tracer = event.is_tracer();
+        let (is_tracer, call_graph) = (event.is_tracer(), event.call_graph.unwrap_or(self.call_graph));
         let attr = &mut event.attr;
         self.apply_shared(attr);
         if is_tracer {
@@ -141,7 +141,7 @@ impl Sampling {
             return;
         }
         attr.branch_sample_type = self.branches;
-        match self.call_graph {
+        match call_graph {
             None => {}
             Some(CallGraph::FramePointers { depth }) => attr.sample_max_stack = depth,
             Some(CallGraph::StackCopy { registers, bytes }) => {
@@ -154,7 +154,7 @@ impl Sampling {
                 attr.branch_sample_type = B::USER | B::CALL_STACK | B::NO_CYCLES | B::NO_FLAGS | B::HW_INDEX;
             }
         }
-        attr.sample_type.set(SampleType::CALLCHAIN, self.call_graph.is_some());
+        attr.sample_type.set(SampleType::CALLCHAIN, call_graph.is_some());
         attr.sample_type.set(SampleType::BRANCH_STACK, !attr.branch_sample_type.is_empty());
         limit_call_chain(attr);
     }

@@ -22,7 +22,7 @@ pub struct TargetArgs {
     pub tid: Vec<i32>,
     /// Measure every CPU (the default without a command)
     #[arg(short, long, help_heading = "Target")]
-    all_cpus: bool,
+    pub all_cpus: bool,
     /// Measure these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_parser = cpus, help_heading = "Target")]
     pub cpu: Option<Cpus>,

@@ -235,6 +235,8 @@ impl Host for Fake {
         if names.is_empty() { Err(io::ErrorKind::NotFound.into()) } else { Ok(names) }
     }
 
+    fn keep_past_exit(&self, _events: &[Descriptor]) {}
+
     fn mount_tracefs(&self) -> Result<String, Errno> {
         Err(Errno::PERM)
     }

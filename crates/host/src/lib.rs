@@ -11,6 +11,7 @@ pub mod cpu_list;
 #[cfg(feature = "fake")]
 pub mod fake;
 mod handle;
+mod lingering;
 mod linux;
 mod locale;
 pub mod machine;
@@ -132,6 +133,9 @@ pub trait Host: Send + Sync {
     /// Sleeps until a ring wants reading, `stop` is raised or the time is up. Says of each event whether
     /// every task that it followed has exited.
     fn wait(&self, events: &[Descriptor], stop: &Stop, timeout: Duration) -> Vec<bool>;
+    /// Keeps the kernel's side of these events open until shortly after this process exits, if it can.
+    /// Only the first call has an effect.
+    fn keep_past_exit(&self, events: &[Descriptor]);
     /// Closes an event.
     fn close(&self, event: Descriptor);
 

@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
 use std::{env, ptr};
 
@@ -41,13 +41,14 @@ pub struct Linux {
     sysfs: Option<PathBuf>,
     /// A mount that is attached nowhere.
     tracefs: OnceLock<Result<OwnedFd, Errno>>,
+    holder: Once,
 }
 
 impl Linux {
     /// Reads `/sys` from `SYSFS_PATH` if that is set, as perf does.
     pub fn from_environment() -> Self {
         let sysfs = env::var_os("SYSFS_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
-        Self { sysfs, tracefs: OnceLock::new() }
+        Self { sysfs, tracefs: OnceLock::new(), holder: Once::new() }
     }
 
     /// Control groups and tracefs are file systems of their own, which `SYSFS_PATH` does not move.
@@ -214,6 +215,11 @@ impl Host for Linux {
         let _ = rustix::event::poll(&mut polls, timeout.try_into().ok().as_ref());
         let has_ended = |poll: &PollFd<'_>| poll.revents().intersects(PollFlags::HUP | PollFlags::ERR);
         polls[..events.len()].iter().map(has_ended).collect()
+    }
+
+    fn keep_past_exit(&self, events: &[Descriptor]) {
+        // The pipe is closed by the exit. Without a holder, closing is only slower.
+        self.holder.call_once(|| std::mem::forget(crate::lingering::fork_holder(events).ok()));
     }
 
     fn close(&self, event: Descriptor) {

@@ -1,5 +1,6 @@
 //! The compiled arguments of a `print fmt`, and their values by C's rules.
 
+use crate::Field;
 use crate::field::{Layout, read_unsigned};
 use crate::tracing_data::Kernel;
 
@@ -105,10 +106,12 @@ impl Operator {
 /// Values and their names, for `__print_flags` and `__print_symbolic`.
 pub(crate) type Names = Vec<(u64, Box<[u8]>)>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Node {
     /// A kernel variable or an enum constant, which the recording does not hold.
     Unknown,
+    /// What kernel code makes of these fields.
+    KernelMade(Vec<Field>),
     Constant(u64),
     Text(Box<[u8]>),
     Field(Layout),
@@ -140,7 +143,7 @@ pub(crate) enum Node {
     CpuList(Layout),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Expression {
     pub node: Node,
     pub integer: Integer,

@@ -26,7 +26,7 @@ enum Storage {
 }
 
 /// The place and shape of a field.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Layout {
     offset: u16,
     size: u16,
@@ -35,11 +35,20 @@ pub(crate) struct Layout {
     pub element: Integer,
     /// Whether it is declared with `char`.
     pub is_text: bool,
+    /// Whether it is a pointer or a `long`, which perf prints in hex.
+    pub is_word: bool,
 }
 
 impl Layout {
     pub fn is_scalar(&self) -> bool {
         self.storage == Storage::Scalar
+    }
+
+    /// What is left of a fixed array from an element on.
+    pub fn tail(&self, index: u64) -> Option<Self> {
+        let skipped = u16::try_from(index).ok()?.checked_mul(self.element.size.into())?;
+        let (offset, size) = (self.offset.checked_add(skipped)?, self.size.checked_sub(skipped)?);
+        (self.storage == Storage::Array && size > 0).then_some(Self { offset, size, ..*self })
     }
 
     /// The field's bytes, if the record holds them all.
@@ -58,7 +67,7 @@ impl Layout {
 }
 
 /// A field of a tracepoint's record.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     name: Box<str>,
     pub(crate) layout: Layout,
@@ -89,10 +98,11 @@ impl Field {
             _ => Integer::named(words(), long_size).map_or(1, |integer| integer.size),
         };
         let element = Integer { size: element_size, signed: property("signed:") == Some(1) };
+        let is_word = declaration.contains('*') || words().any(|word| word == "long");
         let is_text = words().any(|word| word == "char") && !words().any(|word| word == "unsigned");
         Some(Self {
             name: name.into(),
-            layout: Layout { offset, size, storage, element, is_text },
+            layout: Layout { offset, size, storage, element, is_text, is_word },
             big_endian,
         })
     }
@@ -100,6 +110,16 @@ impl Field {
     /// The name that `print fmt` and filters use.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether every tracepoint has it.
+    pub fn is_common(&self) -> bool {
+        self.name.starts_with("common_")
+    }
+
+    /// Whether it is a string.
+    pub fn is_text(&self) -> bool {
+        self.layout.is_text && !self.layout.is_scalar()
     }
 
     /// Its bytes in a sample's raw data, if that holds them all.

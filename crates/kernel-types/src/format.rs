@@ -8,7 +8,7 @@ use crate::tracing_data::Kernel;
 use crate::{Field, parser, render};
 
 /// Gives the kernel function at an address, and the offset into it.
-pub type Symbols<'a> = dyn Fn(u64) -> Option<(String, u64)> + 'a;
+pub type Symbols<'a> = dyn Fn(u64) -> Option<(Arc<str>, u64)> + 'a;
 
 fn values<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     text.lines().filter_map(move |line| line.trim().strip_prefix(key)).map(str::trim)
@@ -75,17 +75,52 @@ impl Format {
 
     /// Appends the text of one sample, on one line and with control characters escaped.
     ///
-    /// A value that the record lacks, or that needs a kernel variable, prints as `?`. A `print fmt` that
-    /// calls kernel code gives way to `field=value` pairs.
+    /// A value that the record lacks, or that needs a kernel variable, prints as `?`. One that only
+    /// kernel code can make prints as the fields that it is made of, in braces. A `print fmt` that does not
+    /// compile gives way to `field=value` pairs.
     pub fn print(&self, raw: &[u8], symbols: &Symbols<'_>, out: &mut Vec<u8>) {
         let record = Record { raw, kernel: &self.kernel };
+        match self.template() {
+            Some(template) => template.print(&record, symbols, out),
+            None => render::fields(&self.fields, &record, out),
+        }
+    }
+
+    /// Appends one field: as [`Self::print`] shows it after `name=`, or else, or if `is_raw`, as a value.
+    pub fn print_field(
+        &self,
+        field: &Field,
+        is_raw: bool,
+        raw: &[u8],
+        symbols: &Symbols<'_>,
+        out: &mut Vec<u8>,
+    ) {
+        let (record, layout) = (Record { raw, kernel: &self.kernel }, &field.layout);
+        if let Some(template) = self.template().filter(|_| !field.is_text())
+            && (!is_raw && template.print_labelled(field.name(), &record, symbols, out).is_some()
+                || template.print_argument(layout, &record, symbols, out).is_some())
+        {
+            return;
+        }
+        render::or_unknown(out, |out| match field.number(raw) {
+            Some(value) if layout.is_word && !layout.element.signed && layout.is_scalar() => {
+                render::address(value, out);
+                Some(())
+            }
+            _ => render::field_value(layout, &record, out),
+        });
+    }
+
+    /// How many of its values only kernel code can make; `None` if its `print fmt` does not compile.
+    pub fn kernel_made_values(&self) -> Option<usize> {
+        self.template().map(Template::kernel_made_values)
+    }
+
+    fn template(&self) -> Option<&Template> {
         let compile = || {
             let (text, arguments) = parser::parse(&self.print_fmt, &self.fields, self.kernel.long_size)?;
             Template::new(&text, arguments, self.kernel.long_size)
         };
-        match self.template.get_or_init(compile) {
-            Some(template) => template.print(&record, symbols, out),
-            None => render::fields(&self.fields, &record, out),
-        }
+        self.template.get_or_init(compile).as_ref()
     }
 }

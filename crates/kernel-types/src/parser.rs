@@ -8,14 +8,16 @@ use crate::lexer::{self, Token};
 /// The kernel's deepest expressions nest about 30 levels.
 const MAX_NESTING: usize = 128;
 
-/// The printf string and its arguments, or `None` for C that only the kernel can run.
+/// The printf string and its arguments, or `None` if they cannot be read.
 pub(crate) fn parse(source: &str, fields: &[Field], long_size: u8) -> Option<(Box<[u8]>, Vec<Expression>)> {
     let tokens = lexer::tokens(source)?;
-    let mut parser = Parser { tokens: &tokens, fields, long_size, nesting: 0 };
+    let mut parser = Parser { tokens: &tokens, fields, long_size, nesting: 0, locals: Vec::new() };
     let text = parser.text()?;
     let mut arguments = Vec::new();
     while !parser.tokens.is_empty() {
-        arguments.push(parser.argument()?);
+        let start = parser.tokens;
+        let parsed = parser.argument().filter(|_| parser.is_at_argument());
+        arguments.push(parsed.or_else(|| parser.kernel_made(start))?);
     }
     Some((text, arguments))
 }
@@ -79,6 +81,8 @@ struct Parser<'a> {
     fields: &'a [Field],
     long_size: u8,
     nesting: usize,
+    /// The variables of the statement expression that is being read.
+    locals: Vec<(&'a str, Expression)>,
 }
 
 impl<'a> Parser<'a> {
@@ -120,6 +124,49 @@ impl<'a> Parser<'a> {
         self.expression()
     }
 
+    fn is_at_argument(&self) -> bool {
+        matches!(self.tokens, [] | [Token::Punctuation(","), ..])
+    }
+
+    /// Skips the argument that `tokens` start with, if it calls a function, and notes the fields that it names.
+    fn kernel_made(&mut self, tokens: &'a [Token<'a>]) -> Option<Expression> {
+        self.tokens = tokens;
+        self.expect(",")?;
+        let (mut depth, mut has_call, mut used) = (0_usize, false, Vec::<Field>::new());
+        while depth > 0 || !self.is_at_argument() {
+            match self.next()? {
+                Token::Punctuation("(" | "[" | "{") => depth += 1,
+                Token::Punctuation(")" | "]" | "}") => depth = depth.checked_sub(1)?,
+                Token::Word(name) => {
+                    has_call |= self.tokens.first() == Some(&Token::Punctuation("("));
+                    let is_new = |field: &&Field| field.name() == name && !used.contains(field);
+                    used.extend(self.fields.iter().find(is_new).cloned());
+                }
+                _ => {}
+            }
+        }
+        has_call.then(|| leaf(Node::KernelMade(used), Integer::INT))
+    }
+
+    /// The rest of `({ int a = 1; int b = 2; a < b ? a : b; })`, which is what `min` expands to.
+    fn statements(&mut self) -> Option<Expression> {
+        self.locals.clear();
+        loop {
+            let words = self.tokens.iter().take_while(|token| matches!(token, Token::Word(_))).count();
+            let [.., Token::Word(name)] = self.tokens[..words] else { break };
+            let [Token::Punctuation("="), rest @ ..] = &self.tokens[words..] else { break };
+            self.tokens = rest;
+            // A variable is copied at each use, so only a plain value keeps the tree small.
+            let value = self
+                .nested(Self::expression)
+                .filter(|it| matches!(it.node, Node::Constant(_) | Node::Field(_)))?;
+            self.locals.push((name, value));
+            self.expect(";").filter(|()| self.locals.len() <= MAX_NESTING)?;
+        }
+        let value = self.nested(Self::expression)?;
+        (self.eat(";") && self.eat("}")).then_some(value)
+    }
+
     fn expression(&mut self) -> Option<Expression> {
         let condition = self.operators(0)?;
         if !self.eat("?") {
@@ -157,7 +204,12 @@ impl<'a> Parser<'a> {
             }
         }
         if self.eat("&") {
-            return Some(leaf(Node::Field(self.nested(Self::unary)?.array()?), self.unsigned_long()));
+            let target = self.nested(Self::unary)?;
+            let layout = match &target.node {
+                Node::Element(array, index) => array.tail(index.number(None)?)?,
+                _ => target.array()?,
+            };
+            return Some(leaf(Node::Field(layout), self.unsigned_long()));
         }
         if let Some(integer) = self.cast() {
             let inner = self.nested(Self::unary)?;
@@ -225,7 +277,11 @@ impl<'a> Parser<'a> {
                 return Some(leaf(Node::Constant(self.cast()??.size.into()), self.unsigned_long()));
             }
             Token::Word(name) if self.eat("(") => self.call(name)?,
-            Token::Word(_) => return Some(leaf(Node::Unknown, Integer::INT)),
+            Token::Word(name) => {
+                let local = self.locals.iter().find(|(known, _)| *known == name);
+                return Some(local.map_or(leaf(Node::Unknown, Integer::INT), |(_, value)| value.clone()));
+            }
+            Token::Punctuation("(") if self.eat("{") => self.statements()?,
             Token::Punctuation("(") => self.expression()?,
             _ => return None,
         };
@@ -255,6 +311,14 @@ impl<'a> Parser<'a> {
 
     fn field(&mut self) -> Option<Layout> {
         let Token::Word(name) = self.next()? else { return None };
+        // `ent` is the header that every record starts with.
+        let name = match self.tokens {
+            [Token::Punctuation("."), Token::Word(member), rest @ ..] if name == "ent" => {
+                self.tokens = rest;
+                &format!("common_{member}")
+            }
+            _ => name,
+        };
         Some(self.fields.iter().find(|field| field.name() == name)?.layout)
     }
 
@@ -266,6 +330,10 @@ impl<'a> Parser<'a> {
             "__get_bitmask" => (0, Node::Bitmask(self.field()?)),
             "__get_cpumask" => (0, Node::CpuList(self.field()?)),
             "__builtin_expect" => return self.expression().filter(|_| self.argument().is_some()),
+            "__trace_print_untrusted_str" => {
+                let (_buffer, text, _length) = (self.expression()?, self.argument()?, self.argument()?);
+                return Some(text);
+            }
             "__print_flags" | "__print_flags_u64" => {
                 let value = Box::new(self.expression()?);
                 let Node::Text(separator) = self.argument()?.node else { return None };

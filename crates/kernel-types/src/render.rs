@@ -168,14 +168,14 @@ pub(crate) fn bit_list(layout: &Layout, limit: usize, record: &Record<'_>, out: 
 
 /// `field=value` pairs, for a format that cannot be compiled.
 pub(crate) fn fields(fields: &[Field], record: &Record<'_>, out: &mut Vec<u8>) {
-    joined(fields.iter().filter(|field| !field.name().starts_with("common_")), " ", out, |field, out| {
+    joined(fields.iter().filter(|field| !field.is_common()), " ", out, |field, out| {
         escaped(field.name().as_bytes(), out);
         out.push(b'=');
         or_unknown(out, |out| field_value(&field.layout, record, out));
     });
 }
 
-fn field_value(layout: &Layout, record: &Record<'_>, out: &mut Vec<u8>) -> Option<()> {
+pub(crate) fn field_value(layout: &Layout, record: &Record<'_>, out: &mut Vec<u8>) -> Option<()> {
     if layout.is_text && !layout.is_scalar() {
         return record.bytes(layout).map(|bytes| string(bytes, out));
     }

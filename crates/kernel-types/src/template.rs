@@ -5,6 +5,7 @@ use std::vec;
 
 use crate::Symbols;
 use crate::expression::{Expression, Integer, Node, Record};
+use crate::field::Layout;
 use crate::pointer::Pointer;
 use crate::render::{self, Radix};
 
@@ -68,6 +69,47 @@ impl Template {
             render::or_unknown(out, |out| conversion.print(record, symbols, out));
         }
         out.extend_from_slice(&self.tail);
+    }
+
+    pub fn kernel_made_values(&self) -> usize {
+        self.pieces.iter().filter(|(_, it)| matches!(it.value.node, Node::KernelMade(_))).count()
+    }
+
+    /// Prints what follows `name=`, up to the template's next space.
+    pub fn print_labelled(
+        &self,
+        name: &str,
+        record: &Record<'_>,
+        symbols: &Symbols<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        fn last_word(literal: &[u8]) -> &[u8] {
+            literal.rsplit(|&byte| byte == b' ').next().unwrap_or_default()
+        }
+        let (first, prefix) = self.pieces.iter().enumerate().find_map(|(index, (literal, _))| {
+            Some((index, last_word(literal).strip_prefix(name.as_bytes())?.strip_prefix(b"=")?))
+        })?;
+        let joined = self.pieces[first + 1..].iter().take_while(|(literal, _)| !literal.contains(&b' '));
+        let joined = joined.map(|(literal, conversion)| (&literal[..], conversion));
+        for (literal, conversion) in [(prefix, &self.pieces[first].1)].into_iter().chain(joined) {
+            out.extend_from_slice(literal);
+            render::or_unknown(out, |out| conversion.print(record, symbols, out));
+        }
+        Some(())
+    }
+
+    /// Prints a field with its conversion, if it is an argument by itself.
+    pub fn print_argument(
+        &self,
+        field: &Layout,
+        record: &Record<'_>,
+        symbols: &Symbols<'_>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let (literal, conversion) = self.pieces.iter().find(|(_, it)| it.value.array() == Some(*field))?;
+        out.extend_from_slice(if literal.ends_with(b"0x") { b"0x" } else { b"" });
+        render::or_unknown(out, |out| conversion.print(record, symbols, out));
+        Some(())
     }
 }
 
@@ -133,6 +175,12 @@ impl Conversion {
     }
 
     fn print(&self, record: &Record<'_>, symbols: &Symbols<'_>, out: &mut Vec<u8>) -> Option<()> {
+        if let Node::KernelMade(fields) = &self.value.node {
+            out.push(b'{');
+            render::fields(fields, record, out);
+            out.push(b'}');
+            return Some(());
+        }
         let evaluate = |amount: &Option<Expression>| Some(amount.as_ref()?.number(Some(record))? as i32);
         let signed_width = evaluate(&self.width);
         let width = signed_width.map(|width| (width.unsigned_abs() as usize).min(MAX_WIDTH));

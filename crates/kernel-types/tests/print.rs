@@ -61,7 +61,7 @@ fn record(big_endian: bool) -> Vec<u8> {
 
 fn print_with(blob: &[u8], raw: &[u8]) -> String {
     let mut out = Vec::new();
-    let symbols = |address| (address > 0x1000).then(|| ("schedule".to_owned(), 0x18));
+    let symbols = |address| (address > 0x1000).then(|| ("schedule".into(), 0x18));
     TracingData::parse(blob).unwrap().format(7).unwrap().print(raw, &symbols, &mut out);
     String::from_utf8(out).unwrap()
 }

@@ -86,6 +86,8 @@ pub enum Origin {
     Tool,
     Sysfs,
     Table,
+    Tracepoint,
+    Breakpoint,
 }
 
 /// An event that a machine has.

@@ -15,6 +15,7 @@ pub mod perfetto;
 pub mod raw;
 pub mod report;
 pub mod resctrl;
+pub mod sched;
 pub mod script;
 mod sections;
 mod source_line;

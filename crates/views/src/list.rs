@@ -56,6 +56,8 @@ fn kind(listed: &Listed) -> &'static str {
         Origin::Hardware => "Hardware event",
         Origin::Software => "Software event",
         Origin::Cache => "Hardware cache event",
+        Origin::Tracepoint => "Tracepoint event",
+        Origin::Breakpoint => "Hardware breakpoint",
         Origin::Tool => "Tool event",
         Origin::Sysfs | Origin::Table => "Kernel PMU event",
     }

@@ -3,6 +3,7 @@
 use ferf_abi::{Branch, Description};
 use foldhash::HashMap;
 
+use super::trace_texts::TraceTexts;
 use super::{Detail, Key, NO_FRAME, Weight};
 use crate::annotation::Callees;
 use crate::intern::SliceInterner;
@@ -15,7 +16,7 @@ pub(super) struct Sums {
     pub contexts: SliceInterner<u64>,
     pub stacks: SliceInterner<FrameId>,
     pub entries: HashMap<Key, Weight>,
-    pub traces: SliceInterner<u8>,
+    pub traces: TraceTexts,
 }
 
 pub(super) struct Folder<'a> {
@@ -30,7 +31,6 @@ pub(super) struct Folder<'a> {
     /// The last context and its number, which the next sample usually shares.
     context: (Vec<u64>, Option<u32>),
     stack: Vec<FrameId>,
-    text: Vec<u8>,
 }
 
 impl<'a> Folder<'a> {
@@ -59,7 +59,6 @@ impl<'a> Folder<'a> {
             callees: Callees::default(),
             context: (vec![0; 1 + detail.dimensions.len()], None),
             stack: Vec::new(),
-            text: Vec::new(),
         }
     }
 
@@ -114,14 +113,12 @@ impl<'a> Folder<'a> {
         let (values, number) = &mut self.context;
         let event = self.homes[context.index] as u64;
         let mut is_same = std::mem::replace(&mut values[0], event) == event;
-        for (slot, dimension) in values[1..].iter_mut().zip(&self.detail.dimensions) {
-            let value = match self.tracepoints.filter(|_| *dimension == Dimension::Trace) {
+        for ((index, slot), dimension) in values[1..].iter_mut().enumerate().zip(&self.detail.dimensions) {
+            let value = match self.tracepoints.filter(|_| dimension.is_traced()) {
                 Some(tracepoints) => {
-                    self.text.clear();
-                    tracepoints.print(context, &mut self.text);
-                    self.sums.traces.intern(&self.text).into()
+                    self.sums.traces.number(tracepoints, (index, *dimension), context).into()
                 }
-                None if *dimension == Dimension::Class => {
+                None if matches!(dimension, Dimension::Class) => {
                     self.options.classify.as_ref().map_or(0, |classify| classify(context.sample))
                 }
                 None => dimension.value(context, branch),

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::folder::Sums;
 use super::{Detail, Key, NO_FRAME, Weight};
+use crate::FrameId;
 use crate::intern::{Interner, SliceInterner, Slices};
-use crate::{Dimension, FrameId};
 
 #[derive(Default)]
 pub(super) struct Merged {
@@ -35,9 +35,9 @@ impl Merged {
         self.totals.resize(sums.totals.len(), Weight::default());
         self.totals.iter_mut().zip(sums.totals).for_each(|(total, part)| *total += part);
         let mut contexts = sums.contexts.into_slices();
-        if let Some(slot) = detail.dimensions.iter().position(|&dimension| dimension == Dimension::Trace) {
+        for slot in (0..detail.dimensions.len()).filter(|&slot| detail.dimensions[slot].is_traced()) {
             for values in contexts.items_mut().chunks_exact_mut(1 + detail.dimensions.len()) {
-                let text = String::from_utf8_lossy(&sums.traces[values[1 + slot] as u32]);
+                let text = String::from_utf8_lossy(&sums.traces.texts[values[1 + slot] as u32]);
                 values[1 + slot] = self.traces.intern(text.into()).into();
             }
         }

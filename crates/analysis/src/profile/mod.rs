@@ -2,6 +2,7 @@
 
 mod folder;
 mod merge;
+mod trace_texts;
 
 use std::ops::{AddAssign, SubAssign};
 use std::sync::Arc;
@@ -98,7 +99,7 @@ impl Profile {
         let description = source.description().clone();
         let pool = pipeline::start_workers(options)?;
         let tracepoints =
-            detail.dimensions.contains(&Dimension::Trace).then(|| Tracepoints::new(&description));
+            detail.dimensions.iter().any(|it| it.is_traced()).then(|| Tracepoints::new(&description));
         let mut sequencer = Sequencer::new(source, &description, options, Order::Any);
         let workers = pipeline::run(
             &pool,

@@ -90,7 +90,7 @@ impl SampleValue {
                 Self::Task(value as i32, comm_text(profile, comm))
             }
             Dimension::Cgroup => labels.cgroups.get(&value).cloned().map_or(Self::Unknown, Self::Text),
-            Dimension::Trace => Self::Text(profile.traces[value as usize].clone()),
+            Dimension::Trace | Dimension::Field(_) => Self::Text(profile.traces[value as usize].clone()),
             Dimension::CoreType => {
                 let kind = profile.description.events[value as usize].kind_of_core();
                 kind.map_or(Self::Unknown, |kind| Self::Text(ferf_abi::printable(kind.as_bytes()).into()))

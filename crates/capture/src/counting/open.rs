@@ -37,6 +37,7 @@ pub(super) fn open(
     let online = machine::online_cpus(&**host);
     target.check(&**host, &online)?;
     target.drop_absent_groups(&mut asked.plan, &online)?;
+    crate::quick_exit::prepare(host, &asked.plan);
     let (threads, cgroups) = match target {
         Target::Cpus { .. } if options.is_per_thread => {
             let processes = machine::ids_in(&**host, "/proc").into_iter();

@@ -59,6 +59,7 @@ impl Opened {
         // Events that only just fitted would leave no descriptors for /proc, binaries and the output.
         host.raise_descriptor_limit();
         host.raise_lock_limit();
+        crate::quick_exit::prepare(host, &plan);
         plan.limit_frequency(&**host, notices);
         prepare(&mut plan, target, options, &online)?;
         let page = host.page_size();

@@ -13,7 +13,7 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// hw, sw, cache, pmu, metric or metricgroup; or part of a name, topic or group, in which * matches anything
+    /// hw, sw, cache, pmu, tracepoint, metric or metricgroup; or part of a name, topic or group, in which * matches anything
     #[arg(value_name = "KIND|TEXT")]
     words: Vec<String>,
     /// Print JSON
@@ -63,7 +63,8 @@ impl Query {
             "pmu" => Self::Events(&[Origin::Sysfs, Origin::Table]),
             "metric" | "metrics" => Self::Metrics,
             "metricgroup" | "metricgroups" => Self::Groups,
-            "tracepoint" | "sdt" | "pfm" => bail!("events of the kind '{word}' are not supported"),
+            "tracepoint" => Self::Events(&[Origin::Tracepoint]),
+            "sdt" | "pfm" => bail!("events of the kind '{word}' are not supported"),
             _ => Self::Text(word.to_ascii_lowercase()),
         })
     }
@@ -99,6 +100,15 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut events = ferf_events::generic_events(&*host);
     events.extend(ferf_events::pmu_events(&*host, &tables)?);
     events.extend(super::resctrl::listed(&host));
+    events.extend(ferf_events::breakpoint_syntax(&*host).filter(|_| !args.json && !args.raw_dump));
+    let is_wanted = |listed: &Listed| queries.iter().any(|query| query.has_event(listed));
+    match ferf_events::tracepoint_events(&*host, is_wanted, args.json || args.details || args.long_desc) {
+        Ok(tracepoints) => events.extend(tracepoints),
+        Err(cause) if args.words.iter().any(|word| word == "tracepoint" || word.contains(':')) => {
+            bail!("cannot list tracepoints: {cause}")
+        }
+        Err(_) => {}
+    }
     let metrics = Metrics::new(tables).definitions()?;
 
     let is_on_unit = |pmu: &str| args.unit.as_ref().is_none_or(|unit| is_in_family(pmu, unit));
@@ -106,9 +116,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     listing.events.extend(events.iter().filter(|listed| {
         (args.deprecated || args.json || !listed.event.deprecated)
             && is_on_unit(&listed.event.pmu)
-            && queries.iter().any(|query| query.has_event(listed))
+            && is_wanted(listed)
     }));
-    listing.events.sort_by_key(|Listed { event, .. }| (&event.topic, &event.name, &event.pmu));
+    listing.events.sort_by_key(|Listed { event, origin, .. }| {
+        (&event.topic, *origin == Origin::Tracepoint, &event.name, &event.pmu)
+    });
     for metric in
         metrics.iter().filter(|metric| is_on_unit(if metric.pmu.is_empty() { "cpu" } else { &metric.pmu }))
     {

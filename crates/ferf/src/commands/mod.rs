@@ -18,6 +18,7 @@ mod pt;
 mod record;
 mod report;
 mod resctrl;
+mod sched;
 mod script;
 mod stat;
 
@@ -45,6 +46,9 @@ pub enum Command {
     Script(Box<script::Args>),
     /// Write a recording's stacks as a flame graph or as folded lines
     Export(Box<export::Args>),
+    /// Record the scheduler, and show who waited for a CPU
+    #[command(subcommand, after_help = sched::EXAMPLES)]
+    Sched(sched::Args),
     /// Copy a recording, adding build ids or ELF files for generated code
     #[command(after_help = inject::EXAMPLES)]
     Inject(inject::Args),
@@ -85,6 +89,7 @@ impl Command {
             Self::Annotate(args) => annotate::run(&args),
             Self::Script(args) => script::run(&args),
             Self::Export(args) => export::run(&args),
+            Self::Sched(args) => sched::run(args),
             Self::Inject(args) => inject::run(&args),
             Self::List(args) => list::run(&args),
             Self::Events(args) => events::run(args),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use ferf_abi::{CpuMode, Register, RegisterBlock};
-use ferf_analysis::{CodeKey, Dimension, Function, SortKey, Value};
+use ferf_analysis::{CodeKey, Dimension, FieldKey, Function, SortKey, Value};
 
 use super::ReportSpec;
 use crate::{digits, source_line};
@@ -13,7 +13,7 @@ use crate::{digits, source_line};
 pub struct Column {
     /// What `--sort` calls it.
     pub name: &'static str,
-    pub(super) heading: &'static str,
+    heading: &'static str,
     /// What it tells rows apart by.
     pub key: SortKey,
 }
@@ -77,6 +77,27 @@ impl Column {
             heading: format!("{owner} {name}").leak(),
             key: SortKey::Sample(Dimension::Register(block, register)),
         }
+    }
+
+    /// The column that holds a field, if any, of each event. It too is never freed.
+    pub fn of_fields(name: &str, keys: Vec<Option<FieldKey>>) -> Self {
+        Self {
+            name: name.to_owned().leak(),
+            heading: "",
+            key: SortKey::Sample(Dimension::Field(keys.leak())),
+        }
+    }
+
+    /// `None` unless it is a column of fields; and then the first field that it holds of these events.
+    pub(super) fn field(&self, events: &[usize]) -> Option<Option<&'static ferf_kernel_types::Field>> {
+        let SortKey::Sample(Dimension::Field(keys)) = self.key else { return None };
+        Some(events.iter().find_map(|&event| Some(&keys[event].as_ref()?.field)))
+    }
+
+    /// Its heading over these events.
+    pub(super) fn heading(&self, events: &[usize]) -> Cow<'static, str> {
+        let field = self.field(events).flatten();
+        field.map_or(self.heading.into(), |field| ferf_abi::printable(field.name().as_bytes()))
     }
 
     /// Every column's name.

@@ -84,7 +84,11 @@ fn row_json(report: &Report<'_>, section: &Section, row: Row<'_>) -> Json {
             Value::Line(line, _) => line_json(line),
             Value::Unknown => Json::Null,
         };
-        object.insert(column.name.into(), value);
+        match column.field(&section.events) {
+            None => _ = object.insert(column.name.into(), value),
+            Some(Some(field)) => object.entry("fields").or_insert(Json::Null)[field.name()] = value,
+            Some(None) => {}
+        }
     }
     object.extend(row.call_graph().map(|graph| ("call_graph".into(), graph_json(&graph))));
     object.into()

@@ -106,7 +106,8 @@ impl<'a> Layout<'a> {
             (spec.shows_samples, Figure::Samples, "Samples"),
             (spec.shows_period, Figure::Period, "Period"),
         ];
-        let mut widths: Vec<usize> = spec.columns.iter().map(|column| column.heading.len()).collect();
+        let mut widths: Vec<usize> =
+            spec.columns.iter().map(|column| column.heading(&section.events).len()).collect();
         let (mut has_unnamed, mut scratch) = (false, Vec::new());
         for row in table.unordered_rows() {
             for ((width, column), value) in widths.iter_mut().zip(&spec.columns).zip(row.values()) {
@@ -116,6 +117,11 @@ impl<'a> Layout<'a> {
         }
         let width = |(column, width): (&Column, usize)| match column.key {
             _ if report.sole_value(column).is_some() && !spec.is_hierarchy => None,
+            _ if let Some(field) = column.field(&section.events) => {
+                // perf leaves room for a string's whole array, and for a number in hex.
+                field
+                    .map(|field| width.max(if field.is_text() { field.size() } else { 2 * field.size() + 2 }))
+            }
             SortKey::Code(CodeKey::Dso) if has_unnamed => Some(width.max(wording.address_digits)),
             _ => Some(width),
         };
@@ -151,9 +157,11 @@ impl<'a> Layout<'a> {
         }
         let figures =
             self.figures.iter().map(|&(figure, heading)| format!("{heading:>0$}", self.figure_width(figure)));
-        let columns = self
-            .shown_columns()
-            .map(|(column, width)| format!("{}{}", column.heading, " ".repeat(width - column.heading.len())));
+        let columns = self.shown_columns().map(|(column, width)| {
+            let heading = column.heading(&self.section.events);
+            let room = " ".repeat(width - heading.len());
+            if column.field(&[]).is_some() { format!("{room}{heading}") } else { format!("{heading}{room}") }
+        });
         let headings: Vec<String> = figures.chain(columns).collect();
         let _ = writeln!(out, "# {}", headings.join(self.separator));
         if self.report.spec.separator.is_none() {
@@ -212,7 +220,11 @@ impl<'a> Layout<'a> {
             let text = String::from_utf8_lossy(&out.split_off(start)).replace(separator, ".");
             out.extend_from_slice(text.as_bytes());
         }
-        pad(out, width.saturating_sub(out.len() - start));
+        let room = width.saturating_sub(out.len() - start);
+        pad(out, room);
+        if spec.columns[column].field(&[]).is_some() {
+            out[start..].rotate_right(room);
+        }
     }
 
     fn graph(&self, out: &mut Vec<u8>, row: Row<'_>) {
@@ -277,8 +289,11 @@ impl<'a> Layout<'a> {
             right_aligned(out, heading, self.figure_width(figure));
             out.extend_from_slice(self.separator.as_bytes());
         }
-        let heading =
-            self.shown_columns().map(|(column, _)| column.heading.trim()).collect::<Vec<_>>().join(" / ");
+        let heading = self
+            .shown_columns()
+            .map(|(column, _)| column.heading(&self.section.events).trim().to_owned())
+            .collect::<Vec<_>>()
+            .join(" / ");
         let figures: usize = self.figures.iter().map(|&(figure, _)| self.figure_width(figure) + 2).sum();
         let widest = self
             .shown_columns()

@@ -199,6 +199,12 @@ impl Args {
         )
     }
 
+    /// Makes the target every CPU, unless some were chosen. False if tasks were.
+    pub fn watch_all_cpus(&mut self) -> bool {
+        self.target.all_cpus |= self.other_target().is_none();
+        self.watches_cpus()
+    }
+
     pub fn watches_cpus(&self) -> bool {
         matches!(self.other_target(), Some(Target::Cpus { .. }))
     }

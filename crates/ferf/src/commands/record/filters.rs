@@ -1,4 +1,4 @@
-//! `--filter`, which belongs to the `-e` before it.
+//! `--filter` and `--exclude-perf`, which belong to the `-e` before them.
 
 use std::ops::Range;
 use std::path::Path;
@@ -12,6 +12,7 @@ use ferf_events::{GroupSpec, Plan};
 use ferf_host::Host;
 
 const FLAG: &str = "filter";
+const OWN_FLAG: &str = "exclude-perf";
 const EVENT_FLAG: &str = "event";
 
 /// For each `-e`, its filters. It must be flattened before that flag, whose field takes its values away.
@@ -23,7 +24,10 @@ impl clap::Args for Filters {
         let help =
             "Narrow the -e before it: 'FIELD > 1' for tracepoints, 'filter FUNCTION @ FILE' for intel_pt";
         let flag = Arg::new(FLAG).long(FLAG).value_name("FILTER").action(ArgAction::Append);
-        command.arg(flag.help(help).help_heading("Tracing"))
+        let own =
+            Arg::new(OWN_FLAG).long(OWN_FLAG).num_args(0).default_missing_value("").action(ArgAction::Append);
+        let own = own.help("Leave ferf's own events out of the tracepoints of the -e before it");
+        command.args([flag.help(help), own].map(|flag| flag.help_heading("Tracing")))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -35,10 +39,18 @@ impl clap::FromArgMatches for Filters {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let places = |flag| matches.indices_of(flag).into_iter().flatten();
         let mut filters = vec![Vec::new(); places(EVENT_FLAG).count()];
-        for (place, text) in places(FLAG).zip(matches.get_many::<String>(FLAG).into_iter().flatten()) {
+        let written = places(FLAG).zip(matches.get_many::<String>(FLAG).into_iter().flatten().cloned());
+        // A filter sees a thread's id, and ferf starts threads later. It names them all alike.
+        let others = || format!("common_pid != {} && !(COMM ~ \"ferf-*\")", std::process::id());
+        for (place, text) in written.chain(places(OWN_FLAG).map(|place| (place, others()))) {
             let owner = places(EVENT_FLAG).filter(|&event| event < place).count().checked_sub(1);
-            let misplaced = || clap::Error::raw(ErrorKind::ArgumentConflict, "--filter must follow its -e");
-            filters[owner.ok_or_else(misplaced)?].push(text.clone());
+            let misplaced = || {
+                clap::Error::raw(
+                    ErrorKind::ArgumentConflict,
+                    "--filter must follow its -e, as must --exclude-perf",
+                )
+            };
+            filters[owner.ok_or_else(misplaced)?].push(text);
         }
         Ok(Self(filters))
     }

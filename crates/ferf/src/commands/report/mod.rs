@@ -1,6 +1,7 @@
 //! `ferf report`: where the samples fell, summed by sort keys.
 
 mod call_graph;
+mod fields;
 mod resctrl;
 
 use std::process::ExitCode;
@@ -31,7 +32,7 @@ pub struct Args {
     /// Print JSON
     #[arg(long, conflicts_with_all = ["hierarchy", "header", "stats", "group", "field_separator"])]
     json: bool,
-    /// What tells rows apart, such as comm,dso,symbol,srcline; start with + to add to the default
+    /// What tells rows apart, such as comm,dso,symbol,srcline or a tracepoint's field; start with + to add to the default
     #[arg(short, long, value_name = "KEY,...")]
     sort: Option<String>,
     /// Give callers a row with the weight of all that they call [default with stacks]
@@ -240,13 +241,19 @@ impl Args {
                     Column::names().collect::<Vec<_>>().join(", ")
                 )
             };
-            let column = match name.split_once(':') {
-                Some(("ureg", name)) => register_column(description, RegisterBlock::User, name)?,
-                Some(("ireg", name)) => register_column(description, RegisterBlock::Interrupt, name)?,
-                _ => Column::named(name).with_context(unknown)?,
+            let named = match (name.split_once(':'), Column::named(name)) {
+                (Some(("ureg", name)), _) => vec![register_column(description, RegisterBlock::User, name)?],
+                (Some(("ireg", name)), _) => {
+                    vec![register_column(description, RegisterBlock::Interrupt, name)?]
+                }
+                (_, Some(column)) => vec![column],
+                (_, None) => fields::columns(description, name)?,
             };
-            if !columns.contains(&column) {
-                columns.push(column);
+            ensure!(!named.is_empty(), unknown());
+            for column in named {
+                if !columns.contains(&column) {
+                    columns.push(column);
+                }
             }
         }
         ensure!(!columns.is_empty(), "--sort needs at least one key, such as symbol");
