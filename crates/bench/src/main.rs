@@ -2,6 +2,7 @@
 
 mod analysis;
 mod annotation;
+mod clients;
 mod counting;
 mod jit;
 mod measure;
@@ -33,6 +34,7 @@ fn main() -> anyhow::Result<()> {
     let setup = Setup::new(&cli.dir)?;
     analysis::run(&setup, &cli.only)?;
     annotation::run(&setup, &cli.only)?;
+    clients::run(&setup, &cli.only)?;
     jit::run(&setup, &cli.only)?;
     pt_decoding::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;

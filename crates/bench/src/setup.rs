@@ -65,12 +65,18 @@ impl Setup {
 
     /// Runs a tool in the benchmark's folder, with an empty build-id cache and no symbol server.
     pub fn command(&self, tool: &Tool) -> anyhow::Result<Command> {
-        let cache = self.fresh_folder("build-ids")?;
-        let mut command = Command::new(&tool.program);
-        command.current_dir(&self.dir).env("PERF_BUILDID_DIR", cache).env_remove("DEBUGINFOD_URLS");
+        let mut command = self.client(&tool.program)?;
         if let Some(user) = tool.user {
             command.uid(user).gid(user);
         }
+        Ok(command)
+    }
+
+    /// Runs a program that runs a tool, in the same way.
+    pub fn client(&self, program: &Path) -> anyhow::Result<Command> {
+        let cache = self.fresh_folder("build-ids")?;
+        let mut command = Command::new(program);
+        command.current_dir(&self.dir).env("PERF_BUILDID_DIR", cache).env_remove("DEBUGINFOD_URLS");
         Ok(command)
     }
 

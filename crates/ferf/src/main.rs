@@ -15,18 +15,37 @@ mod time_ranges;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{ArgAction, Parser};
+
+use crate::commands::version;
 
 /// Linux perf, rewritten in Rust: find out where a program's time goes.
 #[derive(Parser)]
-#[command(name = "ferf", version, infer_long_args = true, args_override_self = true)]
+#[command(name = "ferf", arg_required_else_help = true)]
 struct Cli {
     #[command(subcommand)]
-    command: commands::Command,
+    command: Option<commands::Command>,
+    /// Print the version; twice, what this build can do
+    #[arg(short, short_alias = 'V', long, action = ArgAction::Count)]
+    version: u8,
+    /// Use no pager (ferf never does)
+    #[arg(long = "no-pager")]
+    _no_pager: bool,
+}
+
+impl Cli {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            _ if self.version > 0 => version::run(&version::Args { build_options: self.version > 1 }),
+            Some(command) => command.run(),
+            None => anyhow::bail!("name a command; `ferf help` lists them"),
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    match Cli::parse_from(spelling::for_clap(std::env::args_os().collect(), Cli::command)).command.run() {
+    let mut words = std::env::args_os();
+    match spelling::parse::<Cli>(words.next().unwrap_or_default(), "", words.collect()).run() {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

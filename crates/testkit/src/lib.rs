@@ -60,6 +60,11 @@ fn unpacked(path: &str) -> Option<PathBuf> {
     Some(cache()?.join("perf-trixie").join(path)).filter(|path| path.exists())
 }
 
+/// A program that uses perf or its files, by its path in the folder that `tools/install-references` fills.
+pub fn client(path: &str) -> Option<PathBuf> {
+    installed(cache()?.join("clients").join(path).to_str()?)
+}
+
 /// The folder of real recordings that `FERF_CORPUS` names.
 pub fn corpus() -> Option<PathBuf> {
     let corpus = env::var_os("FERF_CORPUS").map(PathBuf::from);

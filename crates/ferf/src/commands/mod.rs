@@ -21,6 +21,7 @@ mod resctrl;
 mod sched;
 mod script;
 mod stat;
+pub mod version;
 
 use std::process::ExitCode;
 
@@ -77,6 +78,8 @@ pub enum Command {
     BuildidCache(buildid_cache::Args),
     /// Pack a recording's binaries for another machine, or unpack them there
     Archive(archive::Args),
+    /// Print the version, and what this build can do
+    Version(version::Args),
 }
 
 impl Command {
@@ -102,6 +105,7 @@ impl Command {
             Self::Doctor => doctor::run(),
             Self::BuildidCache(args) => buildid_cache::run(&args),
             Self::Archive(args) => archive::run(&args),
+            Self::Version(args) => version::run(&args),
         }
     }
 }

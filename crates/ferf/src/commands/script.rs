@@ -16,6 +16,8 @@ use crate::selection::{FilterArgs, NamingArgs};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ferf script -F comm,tid,time,ip,sym --ns")]
+// To perf's `script`, -d is --debug-mode.
+#[command(mut_arg("dsos", |flag| flag.short(None)))]
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,

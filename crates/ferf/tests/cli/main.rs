@@ -2,6 +2,7 @@
 
 mod annotate;
 mod bpf;
+mod clients;
 mod compare;
 mod container;
 mod control;
@@ -24,6 +25,7 @@ mod report;
 mod resctrl;
 mod script;
 mod site;
+mod spelling;
 mod stat;
 mod stepping;
 mod surviving_names;

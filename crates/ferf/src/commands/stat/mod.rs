@@ -12,7 +12,6 @@ mod slots;
 #[cfg(test)]
 mod tests;
 
-use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
@@ -26,7 +25,7 @@ use ferf_host::{Host, Linux, Stop};
 use results::Results;
 use run::Runner;
 
-use crate::measured;
+use crate::{measured, spelling};
 
 pub const EXAMPLES: &str = "Examples:
   ferf stat make                                the usual counts of a command
@@ -37,18 +36,18 @@ pub const EXAMPLES: &str = "Examples:
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Flags can stand on both sides of `record` and `report`, so the line is read again without that word.
-    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    let mut words: Vec<_> = std::env::args_os().skip(1).skip_while(|word| word != "stat").collect();
     let place = words.len().saturating_sub(args.command.len()).max(1);
     let word = args.command.first().filter(|_| words[place - 1] != "--").and_then(|word| word.to_str());
     let Some(word @ ("record" | "report")) = word else { return count(args, false) };
     words.remove(place);
-    words[0] = format!("ferf stat {word}").into();
-    if word == "record" { count(reread(words), true) } else { recording::report(&reread(words)) }
-}
-
-fn reread<T: clap::Parser>(words: Vec<OsString>) -> T {
-    let matches = T::command().infer_long_args(true).args_override_self(true).get_matches_from(words);
-    T::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+    words.remove(0);
+    let program = format!("ferf stat {word}").into();
+    if word == "record" {
+        count(spelling::parse(program, "stat", words), true)
+    } else {
+        recording::report(&spelling::parse(program, "stat report", words))
+    }
 }
 
 fn count(mut args: Args, is_recorded: bool) -> anyhow::Result<ExitCode> {
