@@ -20,11 +20,15 @@ const REGISTER_FLAGS: [&str; 2] = ["intr_regs", "user_regs"];
 
 /// Parses the words after `program`, or exits. `path` is the command that they belong to, such as `stat report`.
 pub fn parse<T: clap::Parser>(program: OsString, path: &str, words: Vec<OsString>) -> T {
+    try_parse(program, path, words).unwrap_or_else(|error| error.exit())
+}
+
+pub fn try_parse<T: clap::Parser>(program: OsString, path: &str, words: Vec<OsString>) -> Result<T, Error> {
     let command = T::command().args_override_self(true);
     let mut line = Line { rest: words.into_iter().peekable(), spelt: vec![(None, program)] };
-    line.read(command.clone(), path).unwrap_or_else(|error| error.exit());
+    line.read(command.clone(), path)?;
     let words = line.spelt.into_iter().map(|(_, word)| word).chain(line.rest);
-    T::from_arg_matches_mut(&mut command.get_matches_from(words)).unwrap_or_else(|error| error.exit())
+    T::from_arg_matches_mut(&mut command.try_get_matches_from(words)?)
 }
 
 struct Line {

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use clap::{CommandFactory, Parser};
 use ferf_abi::auxtrace::{AuxTrace, PtInfo, SwitchSource};
 use ferf_abi::sideband::{FileIdentity, Mmap};
 use ferf_abi::{
@@ -55,9 +54,9 @@ fn machine(capabilities: &str) -> Arc<Fake> {
 
 /// `~` stands for a space inside a word.
 fn args(line: &str) -> anyhow::Result<Args> {
-    let words = format!("ferf record {line}").split(' ').map(|word| word.replace('~', " ").into()).collect();
-    match Cli::try_parse_from(spelling::for_clap(words, Cli::command))?.command {
-        commands::Command::Record(args) => Ok(*args),
+    let words = format!("record {line}").split(' ').map(|word| word.replace('~', " ").into()).collect();
+    match spelling::try_parse::<Cli>("ferf".into(), "", words)?.command {
+        Some(commands::Command::Record(args)) => Ok(*args),
         _ => unreachable!(),
     }
 }
