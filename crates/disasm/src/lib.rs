@@ -2,7 +2,8 @@
 //!
 //! A [`Disassembler`] turns bytes into [`Instruction`]s. iced-x86 words those of x86, and Capstone the others.
 //! Lengths and branches of the others are read from the encoding, so they are right even for an instruction
-//! that Capstone does not know. [`x86::classify`] is the quick path for those who need no text.
+//! that Capstone does not know. [`x86::classify`] is the quick path for those who need no text, and
+//! [`x86::shape`] tells from code alone where its return address is.
 
 mod branches;
 mod outside;

@@ -1,5 +1,7 @@
 //! Checks that a supposed return address follows a call instruction.
 
+use ferf_disasm::x86::{Bits, classify};
+
 use crate::{Arch, Located};
 
 /// The call that ends at a return address.
@@ -20,7 +22,7 @@ pub(crate) fn ending_at(arch: Arch, place: &Located<'_>) -> Option<Call> {
     match arch {
         Arch::X86_64 | Arch::I386 if code[3] == 0xe8 => Some(Call::Direct((last_word as i32).into())),
         Arch::X86_64 | Arch::I386 => {
-            (2..8).any(|size| is_x86_indirect(&code[8 - size..])).then_some(Call::Other)
+            (2..8).any(|size| x86_indirect_len(&code[8 - size..]) == Some(size)).then_some(Call::Other)
         }
         // bl
         Arch::Arm64 if last_word >> 26 == 0b10_0101 => {
@@ -33,19 +35,11 @@ pub(crate) fn ending_at(arch: Arch, place: &Located<'_>) -> Option<Call> {
     }
 }
 
-/// Whether `code` is exactly one `ff /2`.
-pub(crate) fn is_x86_indirect(code: &[u8]) -> bool {
-    let [0xff, modrm, rest @ ..] = code else { return false };
-    let has_index = modrm & 7 == 4;
-    let base = if has_index { rest.first().unwrap_or(&0) } else { modrm } & 7;
-    let size = match modrm >> 6 {
-        0 if base == 5 => usize::from(has_index) + 4,
-        0 => usize::from(has_index),
-        1 => usize::from(has_index) + 1,
-        2 => usize::from(has_index) + 4,
-        _ => 0,
-    };
-    modrm >> 3 & 7 == 2 && rest.len() == size
+/// The length of the call through a register or memory whose opcode starts `code`.
+pub(crate) fn x86_indirect_len(code: &[u8]) -> Option<usize> {
+    // Only `ff /2` is worth decoding. Its operands have the same lengths in 32-bit code.
+    matches!(code, [0xff, modrm, ..] if modrm >> 3 & 7 == 2).then_some(())?;
+    classify(code, Bits::B64, 0).ok().map(|call| call.len.into())
 }
 
 fn is_arm_call(word: u32) -> bool {

@@ -27,7 +27,6 @@ mod imports;
 mod info;
 mod registers;
 mod rule;
-mod shape;
 mod stack;
 mod twins;
 mod undescribed;

@@ -5,7 +5,7 @@ use memchr::memmem;
 
 use crate::cache::Cache;
 use crate::callers::displaced;
-use crate::calls::is_x86_indirect;
+use crate::calls::x86_indirect_len;
 use crate::imports::Import;
 use crate::{Arch, Located, Unwinder};
 
@@ -71,7 +71,7 @@ fn twin(cache: &mut Cache, call: &Located<'_>, callee: &Located<'_>) -> Option<T
     let calls_by_pointer = |&index: &usize| {
         let is_import = text.data.get(index + 1) == Some(&0x15)
             && target(index + 1).is_some_and(|slot| info.imports(image).get(slot).is_some());
-        !is_import && (2..8).any(|size| text.data.get(index..index + size).is_some_and(is_x86_indirect))
+        !is_import && x86_indirect_len(&text.data[index..]).is_some()
     };
     let has_pointer = memchr::memchr2_iter(0x8d, 0x8b, text.data).any(takes_address) || stores(image, entry);
     let pointer_calls = || memchr::memchr_iter(0xff, text.data).filter(calls_by_pointer);

@@ -1,11 +1,11 @@
 //! Crosses code that has no call frame information: by its [`Shape`] where it can be read, or else by its record.
 
 use ferf_binaries::LiveCode;
+use ferf_disasm::x86::shape::{self, PADDING, Saved, Shape, Window};
 use foldhash::HashMap;
 
 use crate::cache::Cache;
 use crate::registers::{Content, Reached};
-use crate::shape::{self, PADDING, Saved, Shape, Window};
 use crate::{Arch, End, Located, Memory, Registers, frame_pointer};
 
 const MAX_SHAPES: usize = 1 << 17;

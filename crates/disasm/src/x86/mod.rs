@@ -1,6 +1,7 @@
 //! x86 in 16, 32 and 64 bits.
 
 mod flow;
+pub mod shape;
 
 use iced_x86::{Formatter, GasFormatter, IntelFormatter, MemorySizeOptions, Register};
 

@@ -10,7 +10,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("intel-pt", &["disasm"]),
     ("debuginfod", &["http"]),
     ("binaries", &[]),
-    ("unwind", &["binaries"]),
+    ("unwind", &["binaries", "disasm"]),
     ("perfdata", &["abi", "kernel-types"]),
     ("host", &["abi"]),
     ("tables", &["abi", "host"]),

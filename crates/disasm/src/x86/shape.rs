@@ -10,13 +10,13 @@ use iced_x86::{Code as Opcode, Decoder, FlowControl, Instruction, Mnemonic, OpKi
 /// The most instructions that are followed from one place.
 const BUDGET: usize = 2000;
 /// The bytes at an address, which hold any one instruction. Those that cannot be read are [`PADDING`].
-pub(crate) type Window = [u8; 16];
+pub type Window = [u8; 16];
 /// `int3`, which ends a path.
-pub(crate) const PADDING: u8 = 0xcc;
+pub const PADDING: u8 = 0xcc;
 
 /// Where a function's caller is found, at one instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub enum Shape {
     /// The frame pointer holds the function's own record.
     Record,
     /// The function has no record, or not yet.
@@ -25,6 +25,7 @@ pub(crate) enum Shape {
         size: i64,
         /// How many bytes of arguments the return takes off the stack.
         popped: u16,
+        /// Where the caller's frame pointer is.
         frame_pointer: Saved,
         /// Whether this holds only if the calls on the way return, and take nothing off the stack.
         assumes_calls: bool,
@@ -37,10 +38,12 @@ pub(crate) enum Shape {
 
 /// Where the caller's frame pointer is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Saved {
+pub enum Saved {
+    /// Still in its register.
     Unchanged,
     /// This far above the stack pointer.
     At(i64),
+    /// Nowhere that is known.
     Lost,
 }
 
@@ -82,7 +85,7 @@ enum Step {
 }
 
 /// The shape at `ip`, which `is_return` if a call may just have been made that never comes back.
-pub(crate) fn at(ip: u64, is_return: bool, mut read: impl FnMut(u64) -> Option<Window>) -> Shape {
+pub fn at(ip: u64, is_return: bool, mut read: impl FnMut(u64) -> Option<Window>) -> Shape {
     const PUSH_FP: u8 = 0x55;
     let follows_push_of_fp = !is_return && read(ip.wrapping_sub(1)).is_some_and(|code| code[0] == PUSH_FP);
     let (top, fp) = (Top::Sp(0), Saved::Unchanged);
