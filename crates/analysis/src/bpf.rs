@@ -14,6 +14,9 @@ use foldhash::HashMap;
 
 use crate::object::machine_of;
 
+/// How the kernel's name for a BPF function starts.
+pub(crate) const NAME_PREFIX: &[u8] = b"bpf_prog_";
+
 /// A function, with the program and the BTF that describe it.
 struct Described {
     function: Function,
@@ -42,7 +45,7 @@ impl BpfFunctions {
 
     /// The function that a symbol stands for, unless it is other code, such as a trampoline.
     pub fn announce(&mut self, symbol: &Ksymbol<'_>) -> Option<GeneratedFunction> {
-        if symbol.kind != bpf::SYMBOL_KIND || !symbol.name.starts_with(b"bpf_prog_") {
+        if symbol.kind != bpf::SYMBOL_KIND || !symbol.name.starts_with(NAME_PREFIX) {
             return None;
         }
         let described = Arc::<OnceLock<Described>>::default();

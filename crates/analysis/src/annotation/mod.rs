@@ -116,6 +116,8 @@ pub struct Annotation {
     pub instructions: Vec<Instruction>,
     /// What could not be shown of the source.
     pub gaps: SourceGaps,
+    /// Whether the kernel compiled the code from a BPF program.
+    pub is_bpf: bool,
     /// Whether the code is from a module's file, in which addresses have yet to be filled in.
     pub is_unlinked: bool,
     /// Samples that are not at the start of their instruction, as when code was patched after it was loaded.
@@ -232,7 +234,17 @@ impl<'a> Annotator<'a> {
         };
         let (machine, address, is_unlinked) = (code.machine, code.address, !code.unlinked.is_empty());
         let bytes = code.bytes.into_owned();
-        Ok(Annotation { machine, address, bytes, instructions, gaps, is_unlinked, misaligned_samples })
+        let is_bpf = function.name.as_bytes().starts_with(crate::bpf::NAME_PREFIX);
+        Ok(Annotation {
+            machine,
+            address,
+            bytes,
+            instructions,
+            gaps,
+            is_bpf,
+            is_unlinked,
+            misaligned_samples,
+        })
     }
 
     /// Annotates functions and maps them in parallel, and hands the results to `take` in order. Few are held

@@ -9,6 +9,7 @@ use std::io::{self, Write};
 
 use ferf_analysis::annotation::{Annotation, Annotator, HotFunction, Instruction, NoListing, Target};
 use ferf_analysis::{Profile, Weight};
+use ferf_disasm::Isa;
 
 use crate::digits::percent;
 use crate::notes;
@@ -237,8 +238,16 @@ fn caveats(annotation: &Annotation) -> Vec<String> {
     let (gaps, misaligned) = (&annotation.gaps, annotation.misaligned_samples);
     let unknown = annotation.instructions.iter().filter(|instruction| instruction.is_unknown());
     let unknown: usize = unknown.map(|instruction| instruction.bytes.len()).sum();
+    let is_arm = Isa::of_elf(annotation.machine.elf_machine, false, false) == Some(Isa::Arm);
+    let no_lines = match (annotation.is_bpf, is_arm) {
+        (true, true) => {
+            "No source lines: the 32-bit Arm kernel does not say where they lie in a BPF program."
+        }
+        (true, false) => "No source lines: the kernel had none for this program; build it with clang -g.",
+        (false, _) => "No source lines are known for this code.",
+    };
     [
-        gaps.has_no_lines.then(|| "No source lines are known for this code.".into()),
+        gaps.has_no_lines.then(|| no_lines.into()),
         files(&gaps.missing)
             .map(|files| format!("Source not found: {files}; name its folder with --prefix.")),
         files(&gaps.changed)

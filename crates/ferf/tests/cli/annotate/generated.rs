@@ -29,6 +29,7 @@ fn foreign_bpf_programs_are_as_their_objdumps_list_them() {
         // The kernel lists the program's first function first, and `mix` after it.
         ours.sort_by_key(|function| text(function, "name").ends_with("_mix"));
         assert_eq!(ours.len(), count, "{machine}");
+        assert_eq!(ours[0]["notes"].to_string().contains("32-bit Arm kernel"), machine == "armhf");
         let mut start = 0;
         for function in &ours {
             let all = instructions(function);
