@@ -26,14 +26,22 @@ impl<T: Copy + Ord> RangeIndex<T> {
     /// The values of the ranges that hold `address`, least first.
     pub(crate) fn at(&self, address: u64) -> Vec<T> {
         let mut found = Vec::new();
-        self.each_at(address, &mut |value| found.push(value));
+        all(&self.0, address, &mut |value| {
+            found.push(value);
+            true
+        });
         found.sort_unstable();
         found
     }
 
-    /// Visits the same values, in no order.
-    pub(crate) fn each_at(&self, address: u64, visit: &mut impl FnMut(T)) {
-        collect(&self.0, address, visit);
+    /// The same values in `room`, unless they are too many for it.
+    pub(crate) fn few_at<'a>(&self, address: u64, room: &'a mut [T]) -> Option<&'a mut [T]> {
+        let mut slots = room.iter_mut();
+        all(&self.0, address, &mut |value| slots.next().map(|slot| *slot = value).is_some()).then_some(())?;
+        let spare = slots.len();
+        let count = room.len() - spare;
+        room[..count].sort_unstable();
+        Some(&mut room[..count])
     }
 }
 
@@ -43,18 +51,14 @@ fn set_reach<T>(nodes: &mut [Node<T>]) -> u64 {
     root.reach
 }
 
-fn collect<T: Copy>(nodes: &[Node<T>], address: u64, found: &mut impl FnMut(T)) {
-    let (left, [root, right @ ..]) = nodes.split_at(nodes.len() / 2) else { return };
+fn all<T: Copy>(nodes: &[Node<T>], address: u64, visit: &mut impl FnMut(T) -> bool) -> bool {
+    let (left, [root, right @ ..]) = nodes.split_at(nodes.len() / 2) else { return true };
     if root.reach <= address {
-        return;
+        return true;
     }
-    collect(left, address, found);
-    if root.range.start <= address {
-        if address < root.range.end {
-            found(root.value);
-        }
-        collect(right, address, found);
-    }
+    all(left, address, visit)
+        && (address < root.range.start
+            || (root.range.end <= address || visit(root.value)) && all(right, address, visit))
 }
 
 #[cfg(test)]

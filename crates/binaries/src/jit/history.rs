@@ -1,7 +1,8 @@
 //! Which generated function was at an address at a time, when times may be known only roughly or not at all.
 
+use std::cell::Cell;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::ranges::RangeIndex;
 
@@ -27,9 +28,62 @@ pub enum Occupant<'a, T> {
     Ambiguous,
 }
 
+/// A level that has more placements than this at an address is searched part by part, so that time rules most out.
+const CROWD: usize = 16;
+const PARTS: usize = 8;
+
+/// Placements that were announced one after another.
 struct Level<T> {
     placements: Vec<Arc<Placement<T>>>,
     index: RangeIndex<u32>,
+    /// The bounds of the times at which they were announced.
+    first_start: u64,
+    last_end: u64,
+    may_be_older: bool,
+    parts: OnceLock<Vec<Level<T>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    OldestFirst,
+    NewestFirst,
+}
+
+impl Direction {
+    fn through<I>(self, items: &[I]) -> impl Iterator<Item = &I> {
+        (0..items.len()).map(move |n| &items[if self == Self::OldestFirst { n } else { items.len() - 1 - n }])
+    }
+}
+
+impl<T> Level<T> {
+    fn new(placements: Vec<Arc<Placement<T>>>) -> Self {
+        Self {
+            index: placements.iter().map(|placement| placement.addresses.clone()).zip(0..).collect(),
+            first_start: placements.iter().map(|placement| placement.announced.start).min().unwrap_or(0),
+            last_end: placements.iter().map(|placement| placement.announced.end).max().unwrap_or(0),
+            may_be_older: placements.iter().any(|placement| placement.may_be_older),
+            parts: OnceLock::new(),
+            placements,
+        }
+    }
+
+    /// Visits the placements at an address, less those of any part that no longer `matters`.
+    fn search<'a>(
+        &'a self,
+        (address, direction): (u64, Direction),
+        matters: &impl Fn(&Self) -> bool,
+        visit: &mut impl FnMut(&'a Placement<T>),
+    ) {
+        if !matters(self) {
+            return;
+        }
+        if let Some(numbers) = self.index.few_at(address, &mut [0; CROWD]) {
+            return direction.through(numbers).for_each(|&number| visit(&self.placements[number as usize]));
+        }
+        let parts = self.placements.chunks(self.placements.len().div_ceil(PARTS));
+        let parts = self.parts.get_or_init(|| parts.map(|part| Self::new(part.to_vec())).collect());
+        direction.through(parts).for_each(|part| part.search((address, direction), matters, visit));
+    }
 }
 
 /// Placements in the order of their announcement. A copy is cheap, and does not see what is added later.
@@ -63,8 +117,7 @@ impl<T> CodeHistory<T> {
             placements.splice(..0, older.placements.iter().cloned());
         }
         if !placements.is_empty() {
-            let index = placements.iter().map(|placement| placement.addresses.clone()).zip(0..).collect();
-            self.levels.push(Arc::new(Level { placements, index }));
+            self.levels.push(Arc::new(Level::new(placements)));
         }
     }
 
@@ -77,29 +130,47 @@ impl<T> CodeHistory<T> {
         inherited: Occupant<'a, T>,
         is_same: impl Fn(&Placement<T>, &Placement<T>) -> bool,
     ) -> Occupant<'a, T> {
-        let (mut latest, mut first_late, mut possible, mut possibles_agree) = (None, None, None, true);
-        for (depth, level) in self.levels.iter().enumerate() {
-            level.index.each_at(address, &mut |number| {
-                let placement = &*level.placements[number as usize];
-                let order = (placement.announced.end, depth, number);
-                if placement.announced.end < during.start {
-                } else if placement.announced.end <= during.end {
-                    latest = latest.filter(|&(other, _)| other > order).or(Some((order, placement)));
-                } else if placement.announced.start <= during.end {
-                    possibles_agree &= is_same(possible.get_or_insert(placement), placement);
-                } else if placement.may_be_older {
-                    first_late = first_late.filter(|&(other, _)| other < order).or(Some((order, placement)));
-                }
-            });
+        let (latest, mut possible, possibles_agree) =
+            (Cell::new(None::<&Placement<T>>), None, Cell::new(true));
+        let is_newer =
+            |end| end >= during.start && latest.get().is_none_or(|latest| latest.announced.end < end);
+        let matters = |level: &Level<T>| {
+            possibles_agree.get() && level.first_start <= during.end && is_newer(level.last_end)
+        };
+        let mut visit = |placement: &'a Placement<T>| {
+            let Range { start, end } = placement.announced;
+            if end <= during.end && is_newer(end) {
+                latest.set(Some(placement));
+            } else if (start..end).contains(&during.end)
+                && !is_same(possible.get_or_insert(placement), placement)
+            {
+                possibles_agree.set(false);
+            }
+        };
+        for level in self.levels.iter().rev() {
+            level.search((address, Direction::NewestFirst), &matters, &mut visit);
         }
-        match (latest.map_or(inherited, |(_, placement)| Occupant::Known(placement)), possible) {
-            _ if !possibles_agree => Occupant::Ambiguous,
+        match (latest.get().map_or(inherited, Occupant::Known), possible) {
+            _ if !possibles_agree.get() => Occupant::Ambiguous,
             (Occupant::Known(before), Some(after)) if !is_same(before, after) => Occupant::Ambiguous,
             (Occupant::None, _) => possible
-                .or(first_late.map(|(_, placement)| placement))
+                .or_else(|| self.first_late(address, during.end))
                 .map_or(Occupant::None, Occupant::Known),
             (before, _) => before,
         }
+    }
+
+    /// The first code to be announced at `address` after `time`, of that which may have run before.
+    fn first_late(&self, address: u64, time: u64) -> Option<&Placement<T>> {
+        let first = Cell::new(None);
+        let matters = |level: &Level<T>| first.get().is_none() && level.may_be_older && level.last_end > time;
+        for level in &self.levels {
+            level.search((address, Direction::OldestFirst), &matters, &mut |placement| {
+                let is_late = placement.may_be_older && placement.announced.start > time;
+                first.set(first.get().or(is_late.then_some(placement)));
+            });
+        }
+        first.get()
     }
 }
 
@@ -126,5 +197,22 @@ mod tests {
         assert_eq!(names(&[(2..3, 'a'), (5..7, 'b'), (7..9, 'b')], true), "aaaaa??bbb");
         assert_eq!(names(&[(0..u64::MAX, 'a'), (0..u64::MAX, 'a')], false), "aaaaaaaaaa");
         assert_eq!(names(&[(0..u64::MAX, 'a'), (0..u64::MAX, 'b')], false), "??????????");
+    }
+
+    #[test]
+    fn few_of_the_placements_at_a_crowded_address_are_looked_at() {
+        let mut history = CodeHistory::default();
+        let place =
+            |code| Placement { addresses: 16..32, announced: code * 2..code * 2, may_be_older: true, code };
+        history.extend((1..9000).map(place));
+        history.extend((9000..10000).map(place));
+        for time in (0..20000).step_by(7) {
+            let found = history.find(20, 0..time, Occupant::None, |_, _| false);
+            assert!(matches!(found, Occupant::Known(found) if found.code == (time / 2).max(1)), "{time}");
+        }
+        let (mut visits, matters) =
+            (0, |level: &Level<u64>| (level.first_start..=level.last_end).contains(&5000));
+        history.levels[0].search((20, Direction::NewestFirst), &matters, &mut |_| visits += 1);
+        assert!((1..=CROWD).contains(&visits), "{visits}");
     }
 }
