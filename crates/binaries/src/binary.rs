@@ -104,7 +104,7 @@ impl Origin {
 /// A function or variable. Its bounds are offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Symbol {
-    /// Tells it from the binary's other symbols.
+    /// With its bounds, tells it from the binary's other symbols.
     pub index: u32,
     /// Its first byte.
     pub start: u64,
@@ -311,7 +311,7 @@ impl Binary {
         let name = if let Origin::Generated(function) = &self.origin {
             Some(Cow::from(&*function.name))
         } else if let Some(Ok(map)) = self.perf_map.get() {
-            Some(map.name(symbol.index))
+            Some(map.name(symbol))
         } else if symbol.index >= SAVED {
             self.saved_list().map(|list| list.name(symbol.index - SAVED))
         } else if symbol.index == index {

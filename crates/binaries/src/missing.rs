@@ -51,7 +51,7 @@ pub enum Missing {
     NoJitDump,
     /// The dump is another user's, or no regular file.
     UntrustedJitDump,
-    /// The dump has a record that cannot be read, and nothing before it covers the address.
+    /// The dump has a record that cannot be read, and no other covers the address.
     DamagedJitDump,
     /// The dump gives the address to several functions, by a clock that is not the recording's.
     UntimedJitDump,
@@ -90,7 +90,9 @@ impl Missing {
             Self::NoCodeInPerfMap => "a perf map names generated code but does not hold it",
             Self::NoPerfMap => "the process wrote no /tmp/perf-PID.map for its generated code",
             Self::UntrustedPerfMap => "/tmp/perf-PID.map belongs to another user, or is no regular file",
-            Self::AmbiguousPerfMap => "the perf map gives the address to several functions, and has no times",
+            Self::AmbiguousPerfMap => {
+                "the perf map gives the address to several functions at about that time"
+            }
             Self::NoJitDump => "the process's jit-PID.dump was not found",
             Self::UntrustedJitDump => "jit-PID.dump belongs to another user, or is no regular file",
             Self::DamagedJitDump => "jit-PID.dump is damaged",
@@ -147,7 +149,9 @@ impl Missing {
             }
             Self::DamagedJitDump => "record again, with room on the disk for the dump",
             Self::UntimedJitDump => "record with ferf, or with perf record -k monotonic",
-            Self::Undescribed => "let the runtime exit normally, so that it writes all that it has buffered",
+            Self::Undescribed => {
+                "let the runtime exit normally; give Java -XX:-MethodFlushing, or code that it frees has no name or another's"
+            }
             Self::AddressOutOfRange => "record again, since the function's description is damaged",
             Self::BpfCodeNotRecorded => {
                 "record as root without --no-bpf-event, while the program stays loaded"

@@ -11,6 +11,9 @@ use crate::ranges::RangeIndex;
 use crate::text::{hex_number, split_word, trim_line};
 use crate::{GeneratedFunction, Machine, Missing, SearchOptions, Symbol, host};
 
+/// How many names are shown for an address that several functions have had.
+const MOST_CANDIDATES: usize = 3;
+
 /// The functions of some whole lines of a map, in their order.
 pub fn perf_map_functions(text: &[u8], machine: Machine) -> impl Iterator<Item = Arc<GeneratedFunction>> {
     lines(text).map(move |(_, Range { start, end }, name)| {
@@ -57,18 +60,48 @@ impl PerfMap {
         &self.text
     }
 
-    /// The symbol at `address`. Runtimes reuse memory, and the map does not say when.
+    /// The symbol at `address`. Runtimes reuse memory, and the map does not say when. So where lines with several
+    /// names overlap, the symbol is the part that they share, and stands for all of them.
     pub(crate) fn find(&self, address: u64) -> Result<Symbol, Missing> {
-        let (found, line) = (self.lines.at(address), |&index: &u32| parse(&self.text, index as usize));
-        let index = *found.last().ok_or(Missing::NoSymbol)?;
-        let (Range { start, end }, name) = line(&index).ok_or(Missing::NoSymbol)?;
-        let is_sole = found.iter().filter_map(line).all(|(_, other)| other == name);
-        is_sole.then_some(Symbol { index, start, end }).ok_or(Missing::AmbiguousPerfMap)
+        let mut lines = self.newest_first(address);
+        let (index, own, name) = lines.next().ok_or(Missing::NoSymbol)?;
+        let (mut shared, mut is_sole) = (own.clone(), true);
+        for (_, other, other_name) in lines {
+            shared = shared.start.max(other.start)..shared.end.min(other.end);
+            is_sole &= other_name == name;
+        }
+        let Range { start, end } = if is_sole { own } else { shared };
+        Ok(Symbol { index, start, end })
     }
 
-    pub(crate) fn name(&self, index: u32) -> Cow<'_, str> {
-        String::from_utf8_lossy(parse(&self.text, index as usize).map_or(&[], |(_, name)| name))
+    pub(crate) fn name(&self, symbol: Symbol) -> Cow<'_, str> {
+        let mut names: Vec<&[u8]> = Vec::new();
+        for (_, addresses, name) in self.newest_first(symbol.start) {
+            if addresses.end >= symbol.end && names.len() <= MOST_CANDIDATES && !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        if let Some(more) = names.get_mut(MOST_CANDIDATES) {
+            *more = b"...";
+        }
+        match names[..] {
+            [name] => String::from_utf8_lossy(name),
+            _ => format!("[one of] {}", String::from_utf8_lossy(&names.join(&b" | "[..]))).into(),
+        }
     }
+
+    fn newest_first(&self, address: u64) -> impl Iterator<Item = (u32, Range<u64>, &[u8])> {
+        let line =
+            |index| parse(&self.text, index as usize).map(|(addresses, name)| (index, addresses, name));
+        self.lines.at(address).into_iter().rev().filter_map(line)
+    }
+}
+
+/// The lines of `text` that name something. A process can put any file in the place of its map, even one that
+/// it may not read, and the rest of that must not get into a recording.
+pub(crate) fn only_lines(text: &[u8]) -> Vec<u8> {
+    let lines = text.split_inclusive(|&byte| byte == b'\n');
+    lines.filter(|line| parse(line, 0).is_some()).collect::<Vec<_>>().concat()
 }
 
 /// Each line that names something: its offset in `text`, its addresses and the name.

@@ -13,6 +13,11 @@ use crate::{GeneratedBody, GeneratedFunction, GeneratedLine, GeneratedUnwind, Ma
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
 const PREFIX_SIZE: usize = 16;
+/// A load up to its name.
+const LOAD_SIZE: usize = 56;
+/// No writer has kinds or sizes of records beyond these.
+const LAST_KIND: u32 = 0xff;
+const LARGEST_RECORD: usize = 256 << 20;
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const DEBUG: u32 = 2;
@@ -79,6 +84,8 @@ pub struct JitDump {
     rest: Vec<u8>,
     wanted: usize,
     is_damaged: bool,
+    /// Whether `rest` is not known to start a record.
+    is_lost: bool,
     /// Debug records that wait for their loads, by address.
     lines: HashMap<u64, Piece>,
     unwind: Option<Piece>,
@@ -97,20 +104,16 @@ impl JitDump {
         self.header
     }
 
-    /// Whether a header or record was met that cannot be right. Nothing after it is read.
+    /// Whether a header or record was met that cannot be right. Reading goes on from the next load: a forked
+    /// child, such as Python's, may have written its copy of the runtime's buffer into the middle of the dump.
     pub fn is_damaged(&self) -> bool {
         self.is_damaged
-    }
-
-    /// Whether the bytes so far end within a record.
-    pub fn is_cut(&self) -> bool {
-        !self.rest.is_empty()
     }
 
     /// Takes the dump's next bytes, and returns the loads and moves that they complete, in the dump's order.
     pub fn read(&mut self, bytes: Vec<u8>) -> Vec<JitEvent> {
         let mut events = Vec::new();
-        if self.is_damaged {
+        if self.is_damaged && self.header.is_none() {
             return events;
         }
         if self.rest.is_empty() {
@@ -122,18 +125,31 @@ impl JitDump {
             return events;
         }
         let (bytes, mut start) = (Arc::new(std::mem::take(&mut self.rest)), 0);
-        while let Some(size) = self.next_size(&bytes[start..]) {
-            if size > bytes.len() - start {
-                (self.rest, self.wanted) = (bytes[start..].to_vec(), size);
-                return events;
+        loop {
+            if self.is_lost {
+                let found =
+                    bytes[start..].windows(LOAD_SIZE).position(|it| self.starts_load(it) == Some(true));
+                self.is_lost = found.is_none();
+                start += found.unwrap_or((bytes.len() - start).saturating_sub(LOAD_SIZE - 1));
             }
-            if self.take(Piece(bytes.clone(), start..start + size), &mut events).is_err() {
-                break;
+            let size = if self.is_lost { Some(LOAD_SIZE) } else { self.next_size(&bytes[start..]) };
+            match size {
+                Some(size) if size > bytes.len() - start => {
+                    (self.rest, self.wanted) = (bytes[start..].to_vec(), size);
+                    return events;
+                }
+                Some(size) if self.take(Piece(bytes.clone(), start..start + size), &mut events).is_ok() => {
+                    start += size;
+                }
+                _ => {
+                    (self.is_damaged, self.is_lost, self.unwind) = (true, true, None);
+                    if self.header.is_none() {
+                        return events;
+                    }
+                    start += 1;
+                }
             }
-            start += size;
         }
-        self.is_damaged = true;
-        events
     }
 
     /// How many bytes are needed to go on; `None` if the next ones are no header or record.
@@ -143,7 +159,23 @@ impl JitDump {
             return Some(least);
         }
         let size = Cursor::new(&bytes[size_at..], self.order(bytes)?).read_u32().ok()? as usize;
-        (size >= least).then_some(size)
+        let kind = Cursor::new(bytes, self.order(bytes)?).read_u32().ok().filter(|_| self.header.is_some());
+        ((least..=LARGEST_RECORD).contains(&size) && kind.is_none_or(|kind| kind <= LAST_KIND))
+            .then_some(size)
+    }
+
+    /// Whether bytes that may lie anywhere in a record are surely the start of a load.
+    fn starts_load(&self, bytes: &[u8]) -> Option<bool> {
+        let r = &mut Cursor::new(bytes, self.order(bytes)?);
+        let (kind, size, _) = (r.read_u32().ok()?, r.read_u32().ok()?, r.read_u64().ok()?);
+        let (pid, _, place) = (r.read_u32().ok()?, r.read_u32().ok()?, r.read_u64().ok()?);
+        let (address, code_size) = (r.read_u64().ok()?, r.read_u64().ok()?);
+        Some(
+            kind == LOAD
+                && pid == self.header?.pid
+                && place == address
+                && (1..size.into()).contains(&code_size),
+        )
     }
 
     fn order(&self, bytes: &[u8]) -> Option<RunTimeEndian> {

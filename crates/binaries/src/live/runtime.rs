@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use super::process::{Fate, Process};
 use crate::LiveMapping;
 use crate::jit::{SIZE_LIMIT, open_trusted};
+use crate::perf_map::only_lines;
 use crate::search::under;
 
 /// So much of what was last read is read again, to notice a file that has been written anew.
@@ -127,6 +128,6 @@ impl LiveRuntime {
         // An earlier process's lines are passed over, since a runtime may append to them.
         let is_own =
             map.file.metadata().and_then(|found| found.modified()).is_ok_and(|time| time >= self.birth);
-        is_own.then_some(Growth { dump: None, is_rewritten, bytes })
+        is_own.then(|| Growth { dump: None, is_rewritten, bytes: only_lines(&bytes) })
     }
 }

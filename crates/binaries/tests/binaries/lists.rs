@@ -77,8 +77,11 @@ fn a_perf_map_names_what_is_unambiguous_if_it_is_ours() {
     assert_eq!(at(0), Err(Missing::NoPerfMap));
     let path = dir.path().join(format!("tmp/perf-{}.map", u32::MAX));
     fs::create_dir(path.parent().unwrap()).unwrap();
-    fs::write(&path, "\u{feff}1000 100 JS:old one\r\n\n0x1010 0x10 JS:new one\n  0X2000\t 8   spaced  out \r\n2000 8 spaced  out\n20").unwrap();
-    assert_eq!(at(0x1010), Err(Missing::AmbiguousPerfMap));
+    fs::write(&path, "\u{feff}1000 100 JS:old one\r\n\n0x1010 0x10 JS:new one\n  0X2000\t 8   spaced  out \r\n2000 8 spaced  out\n3000 10 a\n3000 8 b\n3004 8 c\n3000 8 d\n3000 10 c\n3000 20 e\n20").unwrap();
+    assert_eq!(at(0x1010).as_deref(), Ok("[one of] JS:new one | JS:old one"));
+    assert_eq!(at(0x1000).as_deref(), Ok("JS:old one"));
+    assert_eq!(at(0x3007).as_deref(), Ok("[one of] e | c | d | ..."));
+    assert_eq!(at(0x3008).as_deref(), Ok("[one of] e | c | a"));
     assert_eq!(at(0x2007).as_deref(), Ok("spaced  out"));
     assert_eq!(at(0x1020).as_deref(), Ok("JS:old one"));
     assert_eq!(at(0x1100), Err(Missing::NoSymbol));

@@ -185,6 +185,27 @@ fn a_map_that_another_process_or_user_left_is_not_believed() {
 }
 
 #[test]
+fn a_recording_has_only_the_map_lines_of_processes_that_ran() {
+    let Some(site) = site().filter(Site::can_unshare) else { return };
+    let source = "#include <stdio.h>
+        #include <sys/mman.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+            FILE *map = fopen(\"/tmp/perf-1.map\", \"w\");
+            fprintf(map, \"root:%s_secret\\n1000 10 %s_name\\n\", words[1], words[1]), fclose(map);
+            puts(\"\"), fflush(stdout);
+            for (;;) if (words[1][0] == 'i') pause();
+        }";
+    site.build("bystander.c", source, "");
+    let _running = ["idle", "busy"].map(|mode| {
+        site.start(&format!("exec unshare -mpf sh -c 'mount -t tmpfs none /tmp; exec ./bystander {mode}'"))
+    });
+    site.run("sleep 0.2; $FERF record -a -F 1000 sleep 0.4");
+    assert_eq!(site.run("grep -aoE '(idle|busy)_(name|secret)' perf.data"), "busy_name\n");
+}
+
+#[test]
 fn node_has_whole_stacks_and_the_names_that_perf_injects() {
     let Some(((site, _), perf)) = site().zip(program("node")).zip(new_perf()) else { return };
     fs::write(site.path("fib.js"), JAVASCRIPT).unwrap();
@@ -243,7 +264,7 @@ fn a_dump_reads_in_either_byte_order_in_pieces_and_cut_anywhere() {
             numbers(4, &[0x4a69_5444, 1, 40, 22, 0, 7]),
             numbers(8, &[0, 0]),
             record(2, 5, &[numbers(8, &[0x1000, 1, 0x1001]), numbers(4, &[12, 0]), b"a.js\0".into()]),
-            record(0, 6, &[numbers(4, &[7, 7]), numbers(8, &[0, 0x1000, 3, 9]), b"f\0xyz\0\0".into()]),
+            record(0, 6, &[numbers(4, &[7, 7]), numbers(8, &[0x1000, 0x1000, 3, 9]), b"f\0xyz\0\0".into()]),
             record(1, 8, &[numbers(4, &[7, 7]), numbers(8, &[0, 0x1000, 0x2000, 3, 9])]),
         ]
         .concat()
@@ -258,6 +279,10 @@ fn a_dump_reads_in_either_byte_order_in_pieces_and_cut_anywhere() {
             let (found, reader) = loads(&bytes[..end], piece);
             assert!(found.len() < 2 && expected.starts_with(&found) && !reader.is_damaged());
         }
+        // A forked child flushes its copy of the buffer, which starts within a record. So does its parent.
+        let (found, reader) = loads(&[&bytes[..], &bytes[88..]].concat(), piece);
+        let addresses: Vec<_> = found.iter().map(|load| load.2).collect();
+        assert_eq!((&addresses[..], reader.is_damaged()), (&[0x1000, 0x2000, 0x1000, 0x2000][..], true));
     }
     assert!(loads(&[1; 64], 64).1.is_damaged());
 }

@@ -51,7 +51,7 @@ pub(super) struct FrameTexts<'a> {
     spec: &'a ScriptSpec,
     texts: Vec<Texts>,
     /// Demangled names, by object and symbol.
-    names: HashMap<(u32, u32), Arc<str>>,
+    names: HashMap<(u32, Symbol), Arc<str>>,
 }
 
 impl<'a> FrameTexts<'a> {
@@ -133,7 +133,7 @@ impl<'a> FrameTexts<'a> {
 
     pub fn name(&mut self, frame: Frame<'_>, symbol: Symbol) -> Arc<str> {
         let object = frame.object.map_or(u32::MAX, |object| object.id());
-        self.names.entry((object, symbol.index)).or_insert_with(|| frame.symbol_name(symbol)).clone()
+        self.names.entry((object, symbol)).or_insert_with(|| frame.symbol_name(symbol)).clone()
     }
 }
 

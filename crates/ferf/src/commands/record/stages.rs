@@ -56,7 +56,7 @@ impl Stages {
     ) -> anyhow::Result<Option<f64>> {
         let (keeper, mut ledger) = (&mut self.keeper, self.ledger.as_mut());
         let search = keeper.search();
-        let session = &mut WithRuntimes::new(session, self.began);
+        let session = &mut WithRuntimes::new(session, self.began, ledger.is_some());
         let mut write = |records: &[u8], trace: &[u8]| {
             if !trace.is_empty() {
                 return recording.write_trace(records, trace).inspect_err(|_| stop.raise());

@@ -1,5 +1,6 @@
 //! Adds to a session's records what runtimes write to their perf maps and dumps, as they write it.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::mem;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::SystemTime;
 
 use ferf_abi::sideband::Mmap;
 use ferf_abi::{
-    ByteOrder, Chunk, CpuMode, Damage, Description, JitFile, JitPiece, RecordType, Sideband, Source,
+    ByteOrder, Chunk, CpuMode, Damage, Description, JitFile, JitPiece, Record, RecordType, Sideband, Source,
 };
 use ferf_binaries::{Growth, JitDump, LiveRuntime, is_jit_dump};
 use ferf_capture::{Clocks, Session};
@@ -39,6 +40,10 @@ pub struct WithRuntimes<'a> {
     clocks: Clocks,
     began: SystemTime,
     followed: BTreeMap<i32, Followed>,
+    /// Those of them that were there before the recording, and have not run since. Their files are left alone:
+    /// they may be large, and tell of another user's program.
+    dormant: BTreeSet<i32>,
+    has_waiting_time: bool,
     next_look: u64,
     /// The session's next chunk, while the pieces that were found with it go first.
     waiting: Option<Chunk>,
@@ -46,14 +51,17 @@ pub struct WithRuntimes<'a> {
 }
 
 impl<'a> WithRuntimes<'a> {
-    /// `began` is a time before the session's command started.
-    pub fn new(session: &'a mut Session, began: SystemTime) -> Self {
+    /// `began` is a time before the session's command started. Where the recording `has_waiting_time`, a process
+    /// that never runs has stacks too.
+    pub fn new(session: &'a mut Session, began: SystemTime, has_waiting_time: bool) -> Self {
         let clocks = Clocks::new(Arc::new(Linux::from_environment()), &session.description().events[0].attr);
         Self {
             session,
             clocks,
             began,
             followed: BTreeMap::new(),
+            dormant: BTreeSet::new(),
+            has_waiting_time,
             next_look: 0,
             waiting: None,
             pieces: Vec::new(),
@@ -61,15 +69,32 @@ impl<'a> WithRuntimes<'a> {
     }
 
     fn notice(&mut self, chunk: &Chunk) {
-        for (_, record) in
-            chunk.records(ByteOrder::NATIVE).filter(|(_, record)| record.kind == RecordType::MMAP2)
-        {
-            if let Ok(Some(Sideband::Mmap(mmap @ Mmap { mode: CpuMode::User, is_code: true, .. }))) =
-                Sideband::parse(&record)
+        for (_, record) in chunk.records(ByteOrder::NATIVE) {
+            if !self.dormant.is_empty() {
+                self.wake_writer_of(&record);
+            }
+            if record.kind == RecordType::MMAP2
+                && let Ok(Some(Sideband::Mmap(mmap @ Mmap { mode: CpuMode::User, is_code: true, .. }))) =
+                    Sideband::parse(&record)
                 && (mmap.may_hold_generated_code() || is_jit_dump(mmap.path))
             {
                 self.follow(&mmap, self.session.description().events.time(&record));
             }
+        }
+    }
+
+    /// Any record shows that a process runs: a trace has no samples, and a fork passes its code on.
+    fn wake_writer_of(&mut self, record: &Record<'_>) {
+        let events = &self.session.description().events;
+        let writer = match record.kind {
+            RecordType::SAMPLE => events.sample(record).ok().map(|(_, sample)| sample.pid),
+            kind if kind.is_kernel() => {
+                events.sample_id(record).ok().filter(|(_, id)| id.time != 0).map(|(_, id)| id.pid)
+            }
+            _ => None,
+        };
+        if writer.is_some_and(|pid| self.dormant.remove(&pid)) {
+            self.next_look = 0;
         }
     }
 
@@ -88,6 +113,9 @@ impl<'a> WithRuntimes<'a> {
                     headers: BTreeMap::new(),
                 };
                 write(&followed.piece(mmap.pid, JitFile::Map), &mut self.pieces);
+                if time == 0 && !self.has_waiting_time {
+                    self.dormant.insert(mmap.pid);
+                }
                 self.next_look = 0;
                 place.insert(followed)
             }
@@ -102,6 +130,9 @@ impl<'a> WithRuntimes<'a> {
     fn look(&mut self) {
         let (first, clocks, pieces) = (Clocks::now(), &mut self.clocks, &mut self.pieces);
         self.followed.retain(|&pid, followed| {
+            if self.dormant.contains(&pid) {
+                return true;
+            }
             let began = Clocks::now();
             let (growths, has_ended) = followed.runtime.look();
             let ended = Clocks::now();
