@@ -1,7 +1,7 @@
 //! Where results and warnings go.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -55,6 +55,13 @@ pub fn to_path(
 fn buffered<T>(file: &File, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>) -> io::Result<T> {
     let mut out = BufWriter::with_capacity(BUFFER_SIZE, file);
     write(&mut out).and_then(|result| out.flush().map(|()| result))
+}
+
+/// perf's `--tui` prints text too where there is no terminal.
+pub fn refuse_browser(is_wanted: bool) -> anyhow::Result<()> {
+    let is_missed = is_wanted && io::stdout().is_terminal();
+    anyhow::ensure!(!is_missed, "perf has a browser for --tui, and ferf does not; leave it out to get text");
+    Ok(())
 }
 
 pub fn warn(lines: impl IntoIterator<Item = String>) {

@@ -57,6 +57,7 @@ pub(super) fn look_up<'a>(
         let name =
             if frame.is_gap() { Ok(GAP_NAME.into()) } else { symbol.map(|symbol| frame.symbol_name(symbol)) };
         let is_wanted = filter.wants_code([&path, &dso], name.as_deref().ok());
+        let dso = if naming.paths { path } else { dso };
         found.runs.push(Run { frames: id..id + 1, dso, name, offset, is_wanted });
     }
     found

@@ -28,6 +28,8 @@ pub struct Naming {
     pub lines: bool,
     /// Whether frames keep their offsets in their functions.
     pub offsets: bool,
+    /// Whether binaries go by their paths, and not their file names.
+    pub paths: bool,
 }
 
 /// A function, or an address that is in none.

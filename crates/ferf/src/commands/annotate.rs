@@ -60,6 +60,8 @@ struct DisplayArgs {
     /// Print labels and arrows for jumps, in place of addresses
     #[arg(long, overrides_with = "json")]
     stdio2: bool,
+    #[arg(long, hide = true)]
+    tui: bool,
     /// Print JSON
     #[arg(long, conflicts_with_all = ["group", "show_nr_samples", "show_total_period", "print_line", "asm_raw", "full_paths", "stdio_color"])]
     json: bool,
@@ -115,6 +117,7 @@ struct DisplayArgs {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    output::refuse_browser(args.display.tui)?;
     let mut options = args.naming.options()?;
     ensure!(options.max_stack.is_none(), "annotate shows no stacks, so --max-stack does not apply");
     if let Some(prefix) = &args.display.prefix {

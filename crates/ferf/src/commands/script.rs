@@ -5,7 +5,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::process::ExitCode;
 
 use ferf_abi::RecordType;
-use ferf_views::script::{FieldRequest, Lanes, ScriptSpec};
+use ferf_views::script::{FieldRequest, Lanes, ScriptSpec, Since};
 use ferf_views::{notes, script};
 
 use super::container::ContainerArgs;
@@ -30,6 +30,12 @@ pub struct Args {
     /// Print times to the nanosecond
     #[arg(long)]
     ns: bool,
+    /// Print times since the first line's
+    #[arg(long, conflicts_with_all = ["deltatime", "json"])]
+    reltime: bool,
+    /// Print times since the line before
+    #[arg(long, conflicts_with = "json")]
+    deltatime: bool,
     /// Print vector registers as numbers of this type: f32, f64, or i, u or x with 8, 16, 32 or 64
     #[arg(long, value_name = "TYPE")]
     lanes: Option<Lanes>,
@@ -114,6 +120,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         stacks: !args.hide_call_graph,
         inlines: args.naming.inlines(),
         nanoseconds: args.ns,
+        since: args.reltime.then_some(Since::First).or(args.deltatime.then_some(Since::Previous)),
         lanes: args.lanes,
         is_json: args.json,
         full_source_path: args.full_source_path,

@@ -44,25 +44,33 @@ impl Line {
         if !path.is_empty() {
             command.build();
         }
-        let flags = Flags { command: &command, path };
+        if path == "sched" {
+            self.put_reader_first(&command);
+        }
+        // `sched record` and its like take the flags of `record`.
+        let flags =
+            Flags { command: &command, path: if path.ends_with(" record") { "record" } else { path } };
         while let Some(word) = self.rest.next_if(|word| word != "--") {
             let is_known = match word.as_bytes() {
                 [b'-', b'-', long @ ..] => self.read_long(&flags, long)?,
                 [b'-', letters @ ..] if !letters.is_empty() => self.read_letters(&flags, letters)?,
                 _ => {
                     self.spelt.push((None, word.clone()));
-                    let below = format!("{path} {}", word.display());
                     // Help on a command that ferf lacks is refused as the command is.
                     if path.is_empty() && word == "help" {
                         continue;
                     }
-                    if let Some(inner) = command.find_subcommand(&word) {
-                        return self.read(inner.clone(), below.trim());
+                    let word = word.to_string_lossy();
+                    if let Some(inner) = subcommand(&command, &word) {
+                        return self.read(inner.clone(), format!("{path} {}", inner.get_name()).trim());
                     }
-                    if perf::has_command(path, &word.to_string_lossy()) {
-                        return Err(lacks(&format!("the command `{}`", below.trim()), path));
+                    if perf::has_command(path, &word) {
+                        return Err(lacks(
+                            &format!("the command `{}`", format!("{path} {word}").trim()),
+                            path,
+                        ));
                     }
-                    if command.get_positionals().any(Arg::is_trailing_var_arg_set) {
+                    if command.get_positionals().all(Arg::is_trailing_var_arg_set) {
                         break;
                     }
                     continue;
@@ -73,6 +81,21 @@ impl Line {
             }
         }
         Ok(())
+    }
+
+    /// perf lets the flags that choose a recording come before the command that reads it.
+    fn put_reader_first(&mut self, command: &Command) {
+        let mut words: Vec<_> = self.rest.by_ref().collect();
+        let named = |(place, word): (usize, &OsString)| {
+            let is_value = place > 0 && (words[place - 1] == "-i" || words[place - 1] == "--input");
+            Some((place, subcommand(command, word.to_str().filter(|_| !is_value)?)?.get_name()))
+        };
+        if let Some((place, _)) =
+            words.iter().enumerate().find_map(named).filter(|(_, name)| *name != "record")
+        {
+            words[..=place].rotate_right(1);
+        }
+        self.rest = words.into_iter().peekable();
     }
 
     fn read_long(&mut self, flags: &Flags<'_>, text: &[u8]) -> Result<bool, Error> {
@@ -205,6 +228,12 @@ impl<'a> Flags<'a> {
         };
         std::process::exit(writeln!(io::stdout(), "{}", names.join(" ")).is_err().into())
     }
+}
+
+/// The command that a word names or begins. clap decides whether a prefix will do.
+fn subcommand<'a>(command: &'a Command, word: &str) -> Option<&'a Command> {
+    let mut begun = command.get_subcommands().filter(|inner| inner.get_name().starts_with(word));
+    command.find_subcommand(word).or_else(|| begun.next().filter(|_| begun.next().is_none()))
 }
 
 fn long_names(flag: &Arg) -> impl Iterator<Item = &str> {

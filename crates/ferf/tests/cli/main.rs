@@ -9,6 +9,7 @@ mod control;
 mod corpus;
 mod damage;
 mod export;
+mod flags;
 mod guest;
 mod inject;
 mod jit;

@@ -101,6 +101,8 @@ fn a_prefix_means_what_it_means_to_perf() {
     // ferf's own --resctrl and --hide-parked take no prefix away from perf's flags.
     refused("record --re", &["perf has the flag `record --realtime`"]);
     refused("report --hid", &["cannot read perf.data"]);
+    refused("sched -fi absent lat", &["cannot read absent"]);
+    refused("sched rec --kcore true", &["perf has the flag", "--kcore"]);
     refused("report --hide-p", &["cannot read perf.data"]);
 }
 

@@ -14,7 +14,7 @@ pub use self::columns::Column;
 use self::columns::Wording;
 pub(crate) use self::json::open_list;
 pub use self::json::write_json;
-pub use self::text::write_text;
+pub use self::text::{Figure, write_text};
 use crate::digits;
 pub use crate::sections::Grouping;
 use crate::sections::{Section, sections};
@@ -83,10 +83,12 @@ pub struct ReportSpec {
     pub percent_limit: f64,
     /// Whether rows without a function's name are left out.
     pub hides_unnamed: bool,
-    /// Whether rows show their number of samples.
-    pub shows_samples: bool,
-    /// Whether rows show the sum of their periods.
-    pub shows_period: bool,
+    /// The columns of numbers, which come first.
+    pub figures: Vec<Figure>,
+    /// What rows are in order of, if not their overhead with that of their children.
+    pub order: Option<Figure>,
+    /// Whether binaries show their folders.
+    pub full_binary_path: bool,
     /// What stands between columns in place of spaces.
     pub separator: Option<String>,
     /// Whether to print rows alone.
@@ -121,6 +123,7 @@ impl ReportSpec {
             lines: graph_key != GraphKey::Function
                 || self.columns.iter().any(|column| column.key.needs_lines()),
             offsets: self.columns.iter().any(|column| column.key.needs_offsets()),
+            paths: self.full_binary_path,
         }
     }
 

@@ -1,5 +1,6 @@
 //! A report as `perf report --stdio` prints it.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use ferf_analysis::{Cell, CodeKey, Row, SortKey, Table, Value};
@@ -14,15 +15,38 @@ use crate::notes;
 const INDENT: usize = 3;
 
 /// A column of numbers, with one for each event of a group.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Figure {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Figure {
+    /// The share of the row and of all that it calls.
     Children,
+    /// The row's own share.
     Own,
+    /// Its number of samples.
     Samples,
+    /// The sum of their periods.
     Period,
 }
 
 impl Figure {
+    /// The figure whose name in perf starts with `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        let names = [
+            ("overhead", Self::Own),
+            ("overhead_children", Self::Children),
+            ("sample", Self::Samples),
+            ("period", Self::Period),
+        ];
+        names.into_iter().find(|(known, _)| known.starts_with(name)).map(|(_, figure)| figure)
+    }
+
+    fn of(self, cell: &Cell) -> u64 {
+        match self {
+            Self::Children => cell.children.period,
+            Self::Own | Self::Period => cell.own.period,
+            Self::Samples => cell.own.samples,
+        }
+    }
+
     fn width(self) -> usize {
         if matches!(self, Self::Children | Self::Own) { 8 } else { 12 }
     }
@@ -58,7 +82,10 @@ pub fn write_text(out: &mut dyn Write, report: &Report<'_>) -> io::Result<()> {
         } else {
             layout.headings(&mut text);
             out.write_all(&text)?;
-            let rows: Vec<Row<'_>> = report.shown_rows(&section, table).collect();
+            let mut rows: Vec<Row<'_>> = report.shown_rows(&section, table).collect();
+            if let Some(figure) = spec.order {
+                rows.sort_by_key(|row| Reverse(figure.of(&row.cells()[0])));
+            }
             table.map_rows(&rows, |rows| layout.rows(rows), |text| out.write_all(&text))?;
         }
         out.write_all(b"\n\n")?;
@@ -100,12 +127,13 @@ struct Layout<'a> {
 impl<'a> Layout<'a> {
     fn new(report: &'a Report<'a>, section: &'a Section, table: &Table<'_>) -> Self {
         let (spec, wording) = (report.spec, report.wording());
-        let figures = [
-            (spec.children, Figure::Children, "Children"),
-            (true, Figure::Own, if spec.children && !spec.is_hierarchy { "Self" } else { "Overhead" }),
-            (spec.shows_samples, Figure::Samples, "Samples"),
-            (spec.shows_period, Figure::Period, "Period"),
-        ];
+        let heading = |figure| match figure {
+            Figure::Children => "Children",
+            Figure::Own if spec.children && !spec.is_hierarchy => "Self",
+            Figure::Own => "Overhead",
+            Figure::Samples => "Samples",
+            Figure::Period => "Period",
+        };
         let mut widths: Vec<usize> =
             spec.columns.iter().map(|column| column.heading(&section.events).len()).collect();
         let (mut has_unnamed, mut scratch) = (false, Vec::new());
@@ -128,11 +156,7 @@ impl<'a> Layout<'a> {
         Self {
             report,
             section,
-            figures: figures
-                .into_iter()
-                .filter(|(is_shown, ..)| *is_shown)
-                .map(|(_, figure, heading)| (figure, heading))
-                .collect(),
+            figures: spec.figures.iter().map(|&figure| (figure, heading(figure))).collect(),
             widths: spec.columns.iter().zip(widths).map(width).collect(),
             separator: spec.separator.as_deref().unwrap_or("  "),
         }
@@ -197,11 +221,9 @@ impl<'a> Layout<'a> {
             for (cell, total) in cells.iter().zip(&self.section.totals) {
                 out.push(b' ');
                 match figure {
-                    Figure::Samples => digits::decimal(out, cell.own.samples, width),
-                    Figure::Period => digits::decimal(out, cell.own.period, width),
+                    Figure::Samples | Figure::Period => digits::decimal(out, figure.of(cell), width),
                     Figure::Children | Figure::Own => {
-                        let weight = if figure == Figure::Own { cell.own } else { cell.children };
-                        digits::hundredths(out, digits::percent(weight.period, total.period), width - 1);
+                        digits::hundredths(out, digits::percent(figure.of(cell), total.period), width - 1);
                         out.push(b'%');
                     }
                 }

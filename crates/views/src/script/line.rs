@@ -156,7 +156,10 @@ impl<'a> Printer<'a> {
             left_aligned(out, &misc_letters(record), 6);
         }
         if fields.contains(Fields::TIME) {
-            time(out, origin.time, self.script.spec.nanoseconds);
+            match self.script.spec.since {
+                None => time(out, origin.time, self.script.spec.nanoseconds),
+                Some(_) => super::relative::mark(out, origin.time),
+            }
             out.extend_from_slice(b": ");
         }
     }

@@ -6,6 +6,7 @@ mod frames;
 mod json;
 mod line;
 mod registers;
+mod relative;
 mod widening;
 
 use std::io::Write;
@@ -21,6 +22,7 @@ use self::line::Printer;
 pub use self::registers::Lanes;
 use self::registers::Registers;
 pub(crate) use self::registers::register_name;
+pub use self::relative::Since;
 
 /// What to print.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,8 @@ pub struct ScriptSpec {
     pub inlines: bool,
     /// Whether times have nine decimals, and not six.
     pub nanoseconds: bool,
+    /// What times are measured from, if not the start of the clock.
+    pub since: Option<Since>,
     /// Whether source files show their folders.
     pub full_source_path: bool,
     /// How vector registers are cut, if not into their words.
@@ -99,7 +103,9 @@ pub fn write(
     let shows = |field| script.layouts.iter().any(|layout| layout.fields.contains(field));
     let mut column = shows(Fields::DATA_SRC).then(widening::Column::default);
     let mut repeats = shows(Fields::SRCCODE).then(code::Repeats::default);
+    let mut times = spec.since.map(|since| relative::Times::new(since, spec.nanoseconds));
     let sink = |text: &[u8]| {
+        let text = times.as_mut().map_or(text, |times| times.subtract(text));
         let text = column.as_mut().map_or(text, |column| column.pad(text));
         out.write_all(repeats.as_mut().map_or(text, |repeats| repeats.remove(text)))
     };

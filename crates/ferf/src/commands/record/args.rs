@@ -11,6 +11,7 @@ use ferf_events::{CallGraph, Plan, Rate, Sampling};
 use ferf_host::{Host, machine};
 use ferf_unwind::{Arch, Registers};
 
+use super::users;
 use super::values::{self, CallGraphMode, Frequency, RingSizes};
 use crate::measured::{self, TargetArgs};
 
@@ -27,6 +28,10 @@ pub struct Args {
 
     #[command(flatten)]
     target: TargetArgs,
+    /// Measure the running processes of this user, by name or number, and what they start
+    #[arg(short, long, value_name = "USER", value_parser = users::id, help_heading = "Target")]
+    #[arg(conflicts_with_all = ["pid", "tid", "all_cpus", "cpu", "cgroup"])]
+    uid: Option<u32>,
     /// Use a ring for each thread, not each CPU; implies --no-inherit
     #[arg(long, conflicts_with_all = ["all_cpus", "cpu", "cgroup"], help_heading = "Target")]
     pub per_thread: bool,
@@ -39,6 +44,9 @@ pub struct Args {
     /// Samples a second, or "max" [default: 4000]
     #[arg(short = 'F', long, value_parser = values::frequency, help_heading = "Sampling")]
     freq: Option<Frequency>,
+    /// Fail if the kernel allows fewer samples a second, in place of taking as many as it allows
+    #[arg(long, help_heading = "Sampling")]
+    strict_freq: bool,
     /// Take a sample once in this many events
     #[arg(short, long, conflicts_with = "freq", help_heading = "Sampling")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..1 << 63))]
@@ -68,6 +76,24 @@ pub struct Args {
     /// Record data addresses, and the mappings of data
     #[arg(short, long, help_heading = "Contents")]
     data: bool,
+    /// Record the mappings of data
+    #[arg(long, help_heading = "Contents")]
+    data_mmap: bool,
+    /// Record where each sample's data came from
+    #[arg(long, help_heading = "Contents")]
+    sample_mem_info: bool,
+    /// Record physical data addresses
+    #[arg(long, help_heading = "Contents")]
+    phys_data: bool,
+    /// Record the size of the page that holds the data
+    #[arg(long, help_heading = "Contents")]
+    data_page_size: bool,
+    /// Record the size of the page that holds the code
+    #[arg(long, help_heading = "Contents")]
+    code_page_size: bool,
+    /// Record each sample's event at a fixed place in it
+    #[arg(long, help_heading = "Contents")]
+    sample_identifier: bool,
     /// Record taken branches of any kind
     #[arg(short, long, conflicts_with = "branch_filter", help_heading = "Contents")]
     branch_any: bool,
@@ -101,6 +127,15 @@ pub struct Args {
     /// Record no build ids
     #[arg(short = 'B', long, help_heading = "Contents")]
     pub no_buildid: bool,
+    /// Record build ids in the mappings (always done)
+    #[arg(long = "buildid-mmap", conflicts_with = "no_buildid", help_heading = "Contents")]
+    _buildid_mmap: bool,
+    /// Copy every mapped binary to the build-id cache, even those with no samples
+    #[arg(long, conflicts_with = "no_buildid", help_heading = "Contents")]
+    pub buildid_all: bool,
+    /// Allow this long for reading a process's mappings (they are always read whole)
+    #[arg(long = "proc-map-timeout", value_name = "MS", help_heading = "Contents")]
+    _proc_map_timeout: Option<u32>,
     /// Record neither the code of BPF programs, nor the names of those that the target did not load
     #[arg(long, help_heading = "Contents")]
     no_bpf_event: bool,
@@ -135,6 +170,9 @@ pub struct Args {
     /// Copy no binaries to the build-id cache
     #[arg(short = 'N', long = "no-buildid-cache", help_heading = "Output")]
     pub no_buildid_cache: bool,
+    /// Print the attr of each event that was opened
+    #[arg(short, long, conflicts_with = "quiet", help_heading = "Output")]
+    pub verbose: bool,
     /// Print nothing but errors
     #[arg(short, long, help_heading = "Output")]
     pub quiet: bool,
@@ -143,7 +181,15 @@ pub struct Args {
 impl Args {
     /// What to watch, unless it is the command.
     pub fn other_target(&self) -> Option<Target> {
-        self.target.other(self.command.is_empty())
+        self.target.other(self.command.is_empty() && self.uid.is_none())
+    }
+
+    /// The same, with the processes that the user of -u has at this moment.
+    pub fn present_target(&self, host: &dyn Host) -> anyhow::Result<Option<Target>> {
+        let Some(user) = self.uid else { return Ok(self.other_target()) };
+        let pids = users::processes(host, user);
+        anyhow::ensure!(!pids.is_empty(), "user {user} has no running process; record once there is one");
+        Ok(Some(Target::Processes(pids)))
     }
 
     /// Refuses flags that cannot all be honoured, given how many events were named.
@@ -170,7 +216,8 @@ impl Args {
     /// Refuses flags that need a trace, or cannot go with one.
     pub fn check_trace(&self, plan: &Plan) -> anyhow::Result<()> {
         let is_alone = plan.events().count() == 1;
-        let adds_fields = self.data || self.period || self.weight || !self.branches().is_empty();
+        let adds_fields =
+            !self.memory_fields().is_empty() || self.period || self.weight || !self.branches().is_empty();
         self.trace.check(
             plan.tracer().is_some(),
             self.mmap_pages.unwrap_or_default().trace,
@@ -209,6 +256,14 @@ impl Args {
         matches!(self.other_target(), Some(Target::Cpus { .. }))
     }
 
+    fn memory_fields(&self) -> SampleType {
+        only_if(self.data, SampleType::ADDR | SampleType::DATA_SRC)
+            | only_if(self.sample_mem_info, SampleType::DATA_SRC)
+            | only_if(self.phys_data, SampleType::PHYS_ADDR)
+            | only_if(self.data_page_size, SampleType::DATA_PAGE_SIZE)
+            | only_if(self.code_page_size, SampleType::CODE_PAGE_SIZE)
+    }
+
     fn branches(&self) -> BranchSampleType {
         self.branch_filter.unwrap_or(only_if(self.branch_any, BranchSampleType::ANY))
     }
@@ -222,17 +277,22 @@ impl Args {
         let rate = match (self.count, self.freq) {
             (Some(count), _) => Rate::Period(count),
             (_, Some(Frequency::Hertz(hertz))) => Rate::Frequency(hertz),
-            (_, Some(Frequency::Highest)) => {
-                let highest = machine::setting(host, "perf_event_max_sample_rate");
-                Rate::Frequency(highest.context("cannot read kernel.perf_event_max_sample_rate")? as u64)
-            }
+            (_, Some(Frequency::Highest)) => Rate::Frequency(highest_rate(host)?),
             _ => Rate::default(),
         };
+        if let (true, Rate::Frequency(hertz)) = (self.strict_freq, rate) {
+            let highest = highest_rate(host)?;
+            anyhow::ensure!(
+                hertz <= highest,
+                "kernel.perf_event_max_sample_rate allows {highest} Hz, not {hertz}; raise it, or lower -F"
+            );
+        }
         Ok(Sampling {
             rate,
             is_rate_chosen: self.count.is_some() || self.freq.is_some(),
             call_graph: self.stack_method()?,
-            fields: only_if(self.data, SampleType::ADDR | SampleType::DATA_SRC)
+            fields: self.memory_fields()
+                | only_if(self.sample_identifier, SampleType::IDENTIFIER)
                 | only_if(self.sample_cpu || self.resctrl.is_on() || watches_cpus, SampleType::CPU)
                 | only_if(self.raw_samples, SampleType::RAW | SampleType::CPU)
                 | only_if(self.period, SampleType::PERIOD)
@@ -242,7 +302,7 @@ impl Args {
                 | only_if(self.all_kernel, AttrFlags::EXCLUDE_USER),
             clock: self.clock(),
             // To unwind, older perfs look for a file's first mapping, which is not executable.
-            sideband: only_if(self.keep_stacks, AttrFlags::MMAP_DATA)
+            sideband: only_if(self.keep_stacks || self.data_mmap, AttrFlags::MMAP_DATA)
                 | only_if(self.switch_events, AttrFlags::CONTEXT_SWITCH)
                 | only_if(!self.no_buildid, AttrFlags::BUILD_ID),
             has_separate_sideband: watches_cpus
@@ -291,6 +351,11 @@ impl Args {
             build_ids: (!self.no_buildid).then_some(super::build_ids::read),
         })
     }
+}
+
+fn highest_rate(host: &dyn Host) -> anyhow::Result<u64> {
+    let highest = machine::setting(host, "perf_event_max_sample_rate");
+    Ok(highest.context("cannot read kernel.perf_event_max_sample_rate")? as u64)
 }
 
 /// The kernel's architecture, which decides how registers are numbered.

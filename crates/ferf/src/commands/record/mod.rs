@@ -17,6 +17,7 @@ mod stages;
 mod trace;
 #[cfg(test)]
 mod trace_tests;
+mod users;
 mod values;
 mod wall;
 
@@ -33,6 +34,7 @@ use ferf_capture::{Session, Target};
 use ferf_events::Plan;
 use ferf_host::{Host, Linux, Stop, Workload, machine};
 use ferf_perfdata::{Output, Writer};
+use ferf_views::raw::{EventDetail, write_events};
 use output::Recording;
 pub use recorded::Recorded;
 pub use registers::is_register_list;
@@ -84,7 +86,8 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
     let stop = Stop::new()?;
     let mut workload = measured::prepare(&args.command, matches!(output, Output::Stdout), &stop)?;
     stop.catch_signals()?;
-    let target = args.other_target().or(workload.as_ref().map(|workload| Target::Command(workload.pid())));
+    let target =
+        args.present_target(&*host)?.or(workload.as_ref().map(|workload| Target::Command(workload.pid())));
     let target = target.context("there is nothing to record; give a command")?;
     let options = args.session_options(&*host)?;
     ferf_host::note_user_signal(options.cuts.is_requested.clone())?;
@@ -93,6 +96,15 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
     let mut stages = Stages::new(args, &mut session, &target, is_traced, kept_registers)?;
     let mut features = features::describe(&*host, args.clock());
     features.tracing_data = session.description().tracing_data.clone();
+    if args.verbose {
+        let _ = write_events(
+            &mut io::stderr(),
+            &session.description().events,
+            &features,
+            EventDetail::Attr,
+            false,
+        );
+    }
     let control = channel.and_then(|channel| {
         let (events, features) = (session.description().events.to_vec(), features.clone());
         let (remote, cuts, stop) = (session.remote()?, options.cuts.clone(), stop.clone());

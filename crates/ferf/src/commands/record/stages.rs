@@ -43,7 +43,7 @@ impl Stages {
         let events = unwound.clone().unwrap_or_else(|| events.to_vec());
         let ledger = args.wall.ledger(&events, target, args.switch_events);
         let events = ledger.as_ref().map_or(events, |ledger| ledger.events().to_vec());
-        keeper.expect(&events, is_traced);
+        keeper.expect(&events, is_traced || args.buildid_all);
         Ok(Self { events, unwound, live, ledger, began: SystemTime::now(), keeper })
     }
 

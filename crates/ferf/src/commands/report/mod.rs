@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod fields;
+mod layout;
 mod resctrl;
 
 use std::process::ExitCode;
@@ -10,11 +11,12 @@ use anyhow::{Context, bail, ensure};
 use ferf_abi::{BranchSampleType, Event, EventType, Register, RegisterBlock, SampleType, Source};
 use ferf_analysis::{Dimension, Names, Profile, SortKey};
 use ferf_perfdata::{Form, Reader};
-use ferf_views::report::{self, Column, Grouping, Report, ReportSpec};
+use ferf_views::report::{self, Column, Figure, Grouping, Report, ReportSpec};
 use ferf_views::{notes, raw};
 
 use self::call_graph::CallGraphRequest;
 pub use self::call_graph::percentage;
+use self::layout::Fields;
 use super::container::ContainerArgs;
 use crate::input::InputArgs;
 use crate::output;
@@ -29,12 +31,24 @@ pub struct Args {
     /// Print text, which is the default
     #[arg(long, overrides_with = "json")]
     stdio: bool,
+    #[arg(long, hide = true)]
+    tui: bool,
+    /// When to colour the text, which ferf never does
+    #[arg(long = "stdio-color", value_name = "WHEN", value_parser = ["never", "auto"])]
+    _stdio_color: Option<String>,
     /// Print JSON
     #[arg(long, conflicts_with_all = ["hierarchy", "header", "stats", "group", "field_separator"])]
     json: bool,
     /// What tells rows apart, such as comm,dso,symbol,srcline or a tracepoint's field; start with + to add to the default
     #[arg(short, long, value_name = "KEY,...")]
     sort: Option<String>,
+    /// The columns: any of overhead, overhead_children, sample and period, then sort keys; start with + to add
+    #[arg(short = 'F', long, value_name = "FIELD,...", value_parser = Fields::parse)]
+    #[arg(conflicts_with_all = ["json", "hierarchy", "stats", "resctrl"])]
+    fields: Option<Fields>,
+    /// The length of each slice of the sort key time, in s, ms, us or ns [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = layout::nanoseconds)]
+    time_quantum: Option<u64>,
     /// Give callers a row with the weight of all that they call [default with stacks]
     #[arg(long, overrides_with = "no_children")]
     children: bool,
@@ -84,6 +98,9 @@ pub struct Args {
     /// Leave out rows with no function name
     #[arg(short = 'U', long)]
     hide_unresolved: bool,
+    /// Print binaries with their folders
+    #[arg(short, long, conflicts_with_all = ["stats", "resctrl"])]
+    verbose: bool,
     /// Print rows alone
     #[arg(short, long)]
     quiet: bool,
@@ -110,6 +127,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    output::refuse_browser(args.tui)?;
     let mut reader = args.input.open()?;
     if args.container.print(&mut reader, args.input.path(), true)? {
         return Ok(ExitCode::SUCCESS);
@@ -204,7 +222,19 @@ impl Args {
             }
         }
         let has_stacks = has_stacks && !branches;
-        let children = has_stacks && !self.no_children;
+        let fields = self.fields.clone().unwrap_or_default();
+        let wants_children = fields.figures.contains(&Figure::Children);
+        let children = has_stacks && !self.no_children && (wants_children || !fields.is_whole);
+        ensure!(
+            children || !wants_children,
+            "overhead_children needs stacks, and no --no-children; record with -g"
+        );
+        let usual = [
+            (children, Figure::Children),
+            (true, Figure::Own),
+            (self.show_nr_samples, Figure::Samples),
+            (self.show_total_period, Figure::Period),
+        ];
         let request = self.call_graph.unwrap_or_default().with_threshold(self.percent_limit);
         Ok(ReportSpec {
             columns,
@@ -217,8 +247,9 @@ impl Args {
             is_relative: self.percentage.as_deref() == Some("relative"),
             percent_limit: self.percent_limit.unwrap_or(0.0),
             hides_unnamed: self.hide_unresolved,
-            shows_samples: self.show_nr_samples,
-            shows_period: self.show_total_period,
+            figures: fields.figures_with(usual),
+            order: fields.figures.first().copied().filter(|_| fields.is_whole && self.sort.is_none()),
+            full_binary_path: self.verbose,
             separator: self.field_separator.clone().filter(|separator| !separator.is_empty()),
             is_quiet: self.quiet,
             nanoseconds: self.ns,
@@ -228,8 +259,11 @@ impl Args {
     }
 
     fn columns(&self, description: &ferf_abi::Description, default: &str) -> anyhow::Result<Vec<Column>> {
-        let sort = self.sort.as_deref().unwrap_or(default);
-        let sort = sort.strip_prefix('+').map_or(sort.into(), |more| format!("{default},{more}"));
+        let sort = self
+            .sort
+            .as_deref()
+            .map(|sort| sort.strip_prefix('+').map_or(sort.into(), |more| format!("{default},{more}")));
+        let sort = self.fields.clone().unwrap_or_default().keys_with(sort.as_deref(), default);
         let mut columns: Vec<Column> = Vec::new();
         // Rows are always in order of their overhead.
         for name in
@@ -250,13 +284,20 @@ impl Args {
                 (_, None) => fields::columns(description, name)?,
             };
             ensure!(!named.is_empty(), unknown());
-            for column in named {
+            for mut column in named {
+                if let SortKey::Sample(Dimension::Time(quantum)) = &mut column.key {
+                    *quantum = self.time_quantum.unwrap_or(*quantum);
+                }
                 if !columns.contains(&column) {
                     columns.push(column);
                 }
             }
         }
-        ensure!(!columns.is_empty(), "--sort needs at least one key, such as symbol");
+        ensure!(!columns.is_empty(), "--sort or -F needs at least one key, such as symbol");
+        ensure!(
+            self.time_quantum.is_none() || columns.iter().any(|column| column.name == "time"),
+            "--time-quantum needs the sort key time"
+        );
         Ok(columns)
     }
 }

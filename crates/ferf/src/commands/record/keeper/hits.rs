@@ -33,9 +33,9 @@ pub struct Hits {
 }
 
 impl Hits {
-    pub fn new(events: EventSet, is_traced: bool) -> Self {
+    pub fn new(events: EventSet, counts_all: bool) -> Self {
         Self {
-            counts_all: is_traced || events.iter().any(|event| event.attr.has_stack_copy()),
+            counts_all: counts_all || events.iter().any(|event| event.attr.has_stack_copy()),
             events,
             recent: Box::new([0; RECENT_PAGES]),
             numbers: HashMap::new(),

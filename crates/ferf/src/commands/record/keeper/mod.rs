@@ -51,10 +51,10 @@ impl Keeper {
         Ok((Self { search, cache }, Box::new(move |mmap| watcher.see(mmap).filter(|_| wants_ids))))
     }
 
-    /// Sets the events by which the records given to [`Self::note`] are laid out.
-    pub fn expect(&mut self, events: &[Event], is_traced: bool) {
+    /// Sets the events by which the records given to [`Self::note`] are laid out, and whether binaries need a hit to be kept.
+    pub fn expect(&mut self, events: &[Event], keeps_all: bool) {
         if let Some((hits, _)) = &mut self.cache {
-            *hits = Hits::new(EventSet::new(events.to_vec()), is_traced);
+            *hits = Hits::new(EventSet::new(events.to_vec()), keeps_all);
         }
     }
 
