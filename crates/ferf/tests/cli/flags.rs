@@ -81,6 +81,15 @@ fn further_fields_survive_unwinding() {
 }
 
 #[test]
+fn a_summary_is_labelled_even_without_intervals() {
+    let Some(bench) = Bench::new() else { return };
+    let stat = |flags: &str| bench.here(ferf(), &format!("stat -x, --log-fd 1 -e faults:u {flags} true"));
+    assert!(stdout(&mut stat("--summary")).starts_with("summary,"));
+    assert!(!stdout(&mut stat("--summary --no-csv-summary")).contains("summary"));
+    assert_refused(&mut stat("--interval-clear"), &["add -I"]);
+}
+
+#[test]
 fn buildid_all_caches_binaries_without_samples() {
     let Some(bench) = Bench::new() else { return };
     let caches = |flags: &str| {

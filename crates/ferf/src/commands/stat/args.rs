@@ -104,6 +104,10 @@ impl Args {
             self.repeat == 1 || !self.command.is_empty() || self.timeout.is_some(),
             "-r needs a command or --timeout, to end each run"
         );
+        ensure!(
+            self.interval_print.is_some() || !self.display.interval_clear,
+            "--interval-clear needs intervals; add -I"
+        );
         ensure!(self.repeat > 1 || !self.table, "--table lists runs, so it needs -r with 2 or more");
         Ok(())
     }

@@ -15,7 +15,8 @@ pub struct DisplayArgs {
     #[arg(short = 'A', long, group = "scope")]
     no_aggr: bool,
     /// A row for each PMU, and with -a or -C for each CPU
-    #[arg(long, group = "scope")]
+    #[arg(long, conflicts_with_all = ["per_thread", "per_core", "per_cache", "per_cluster"])]
+    #[arg(conflicts_with_all = ["per_die", "per_socket", "per_node"])]
     pub no_merge: bool,
     /// A row for each thread
     #[arg(long, group = "scope")]

@@ -79,7 +79,7 @@ impl<'a> Results<'a> {
         if runs == 0 || self.intervals > 0 && !self.display.summary {
             return Ok(());
         }
-        let period = if self.intervals > 0 { self.display.summary_period() } else { Period::Whole };
+        let period = if self.display.summary { self.display.summary_period() } else { Period::Whole };
         let lines = self.lines(rows, self.times.elapsed.iter().sum::<Duration>() / runs);
         let written = self.printer.write_whole(&mut self.out, &lines, period, &self.times);
         self.times.elapsed.clear();
