@@ -64,11 +64,10 @@ impl Wanted {
         matches!(self, Self::Word(register) if register.is_in(false))
     }
 
-    /// The flag in `/proc/cpuinfo` of the CPUs that have it.
+    /// The flag in `/proc/cpuinfo` of the CPUs that have it. The kernel shows none for APX.
     fn cpu_flag(self) -> Option<&'static str> {
         match self {
             Self::Word(register) if register.is_shadow_stack_pointer() => Some("user_shstk"),
-            Self::Word(register) if !register.is_in(false) => Some("apx"),
             Self::Class(class) if class.words == 4 => Some("avx"),
             Self::Class(class) if class != XMM => Some("avx512f"),
             _ => None,
@@ -254,6 +253,10 @@ impl<'a> Probe<'a> {
             (attr.sample_regs_user, attr.sample_regs_intr) = (ANY_REGISTER, ANY_REGISTER);
             attr.simd = SimdRequest { regs_enabled: 1, ..SimdRequest::default() };
         });
+        let imprecisely = |attr: &mut Attr| {
+            Layout::Simd.ask(&[(block, refused)], attr);
+            attr.precise_ip = 0;
+        };
         let cpuinfo = self.host.text("/proc/cpuinfo").unwrap_or_default();
         let absent = refused.cpu_flag().filter(|flag| !cpuinfo.split_whitespace().any(|word| word == *flag));
         const NEWER: &str = "use a kernel with x86 SIMD register sampling, which is newer than Linux 7.3";
@@ -266,7 +269,12 @@ impl<'a> Probe<'a> {
             }
             (_, Some(flag)) => format!("the CPU lacks it, as /proc/cpuinfo has no {flag} flag; leave it out"),
             (Err(_), None) => "the event's PMU lacks it; use a hardware event of an Intel core PMU".into(),
-            (Ok(()), None) => "the event's PMU lacks it at this precision; try the event without :p".into(),
+            (Ok(()), None) if self.open(imprecisely).is_ok() => {
+                "the event's PMU lacks it at this precision; try the event without :p".into()
+            }
+            (Ok(()), None) => {
+                "the CPU lacks it, as its PMU takes the SIMD fields but not this; leave it out".into()
+            }
         };
         match refused.legacy_bits() {
             Some(_) => format!(

@@ -151,6 +151,18 @@ fn bit_40_is_named_by_each_samples_abi_in_either_byte_order() {
 }
 
 #[test]
+fn half_a_vector_is_a_word_and_a_lane_is_exact() {
+    let folder =
+        spelt_out(false, 1 << 33 | 1 << 34 | 3 << 40, false, &[(2, &[2, 7, 8, 9.5e-44_f64.to_bits(), 0])]);
+    assert_eq!(
+        words_of(&folder, "script -F iregs --lanes f64"),
+        "ABI:2 XMM0:0x7 XMM1:0x8 XMM4:{9.5e-44,0.0}"
+    );
+    let json = words_of(&folder, "script --json --lanes f64");
+    assert!(json.contains(r#"{"XMM4":[9.5e-44,0.0],"abi":2,"bit33":"0x7","bit34":"0x8"}"#), "{json}");
+}
+
+#[test]
 fn flags_that_would_do_nothing_are_refused() {
     let folder = spelt_out(false, 1, false, &[(2, &[2, 1])]);
     assert_refused(&mut in_folder(folder.path(), "script --lanes f32"), &["--lanes"]);

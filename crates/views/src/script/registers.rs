@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Write;
 
 use ferf_abi::{Attr, CpuMode, Register, RegisterBlock, Sample, WideClass, Words};
-use serde_json::{Map, Value as Json};
+use serde_json::{Map, Number, Value as Json};
 
 use crate::digits::{decimal, hex};
 
@@ -56,7 +56,11 @@ impl Lanes {
         let mut lanes = Vec::new();
         self.each(words, |lane| {
             let text = lane.to_string();
-            let number = text.parse().ok().filter(|_| self.kind == b'f' || self.bits < 64);
+            // serde_json's own parser may be off by the last bit of a float.
+            let number = match self.kind {
+                b'f' => text.parse().ok().and_then(Number::from_f64),
+                _ => text.parse().ok().filter(|_| self.bits < 64),
+            };
             lanes.push(number.map_or(Json::String(text), Json::Number));
         });
         lanes.into()
@@ -134,7 +138,10 @@ impl Registers {
     ) {
         let register = Register::at(self.elf_machine, bit, block.of(sample).has_simd());
         let label = format!("{:>5}:", register_name(register, block, sample));
-        match (self.lanes.filter(|_| register.half_of_xmm().is_some()), block.value(sample, register)) {
+        match (
+            self.lanes.filter(|_| is_in_whole_xmm(register, block.of(sample).mask)),
+            block.value(sample, register),
+        ) {
             (Some(lanes), _) => {
                 if let Some(words) = legacy_xmm(block, sample, (index, bit)) {
                     out.extend_from_slice(label.as_bytes());
@@ -156,14 +163,14 @@ impl Registers {
         let mut object = Map::from_iter([("abi".into(), registers.abi.into())]);
         for (index, (bit, _)) in registers.iter().enumerate() {
             let register = Register::at(self.elf_machine, bit, registers.has_simd());
-            let value = match register.half_of_xmm() {
-                Some(_) => {
-                    legacy_xmm(block, sample, (index, bit)).map(|xmm| self.lanes.unwrap_or(words).json(xmm))
-                }
-                None => Some(block.value(sample, register).map(|value| format!("{value:#x}")).into()),
+            let is_vector = is_in_whole_xmm(register, registers.mask);
+            let value = if is_vector {
+                legacy_xmm(block, sample, (index, bit)).map(|xmm| self.lanes.unwrap_or(words).json(xmm))
+            } else {
+                Some(block.value(sample, register).map(|value| format!("{value:#x}")).into())
             };
-            let name =
-                register.name().map_or(format!("bit{bit}"), |_| register_name(register, block, sample));
+            let name = register.name().filter(|_| is_vector || register.half_of_xmm().is_none());
+            let name = name.map_or(format!("bit{bit}"), |_| register_name(register, block, sample));
             object.extend(value.map(|value| (name, value)));
         }
         for wide in registers.simd.iter(block.masks(attr)) {
@@ -178,15 +185,18 @@ impl Registers {
     }
 }
 
-/// The XMM register whose low half is a block's `index`th word. perf and ferf ask for both halves or neither.
+/// Whether it is half of an XMM register whose other half is in the mask too.
+fn is_in_whole_xmm(register: Register, mask: u64) -> bool {
+    register.half_of_xmm().is_some() && mask >> (register.bit() ^ 1) & 1 != 0
+}
+
+/// The whole XMM register of which a block's `index`th word is the low half.
 fn legacy_xmm<'a>(
     block: RegisterBlock,
     sample: &Sample<'a>,
     (index, bit): (usize, u32),
 ) -> Option<Words<'a>> {
-    let registers = block.of(sample);
-    let words = 1 + (registers.mask >> bit >> 1 & 1) as usize;
-    bit.is_multiple_of(2).then(|| registers.values.part(index..index + words))
+    bit.is_multiple_of(2).then(|| block.of(sample).values.part(index..index + 2))
 }
 
 #[inline]

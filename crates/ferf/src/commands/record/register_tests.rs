@@ -27,10 +27,10 @@ fn args(flags: &str) -> super::Args {
     Flags::parse_from(format!("record -q -B -t {TID} {flags}").split(' ')).args
 }
 
-/// A kernel that samples the new registers with its core PMU, if the CPU has them.
+/// A kernel that samples the new registers with its core PMU, if the CPU has them. It shows no flag for APX.
 fn new_kernel(cpu_flags: &'static str) -> Arc<Fake> {
     let fake = Fake::new("0");
-    fake.pmu("cpu", 4, &[]).file("/proc/cpuinfo", &format!("flags : fpu {cpu_flags}"));
+    fake.pmu("cpu", 4, &[]).file("/proc/cpuinfo", &format!("flags : fpu {}", cpu_flags.replace("apx", "")));
     fake.file(&format!("/proc/{TID}/status"), &format!("Tgid: {TID}"));
     fake.file(&format!("/proc/{TID}/task/{TID}/stat"), &format!("{TID} (vec) S 1"));
     fake.refuse(move |Opened { attr, .. }| {
@@ -138,6 +138,8 @@ fn a_refusal_says_whether_the_pmu_or_the_cpu_lacks_the_register() {
     let refusal = |flags| planned(&fake, flags).unwrap_err().to_string();
     assert!(refusal("-I=ax,r17").contains("r17 with cpu/cycles/P: the CPU lacks it"));
     assert!(refusal("-e cpu-clock -I=zmm").contains("zmm with cpu-clock: the event's PMU lacks it"));
+    let with_apx = planned(&new_kernel("apx"), "-e cpu-clock -I=r17").unwrap_err().to_string();
+    assert!(with_apx.contains("the event's PMU lacks it"), "{with_apx}");
     let host = fake as Arc<dyn Host>;
     let plan = super::plan(&*host, &args("-e cycles")).unwrap();
     let listed = super::registers::available(&host, &plan, RegisterBlock::Interrupt).unwrap();
