@@ -94,10 +94,11 @@ fn rounded(scaled: f64) -> Option<u32> {
     ((0.0..1e9).contains(&scaled) && (scaled.fract() - 0.5).abs() >= 1e-6).then_some((scaled + 0.5) as u32)
 }
 
-/// As `%.*f`, for up to two decimals.
+/// As `%.*f`, for up to six decimals.
 pub fn fixed(value: f64, decimals: usize) -> String {
-    if decimals == 0 && value == value as u64 as f64 && value < 1e19 {
-        return itoa::Buffer::new().format(value as u64).into();
+    if value.to_bits() == (value as u64 as f64).to_bits() && value < 1e19 {
+        let zeros = &".000000"[..decimals + usize::from(decimals > 0)];
+        return [itoa::Buffer::new().format(value as u64), zeros].concat();
     }
     let unit = 10u32.pow(decimals as u32);
     match rounded(value * f64::from(unit)).filter(|_| decimals > 0) {
@@ -124,6 +125,6 @@ pub fn hundredths(out: &mut Vec<u8>, value: f64, width: usize) {
 fn fixed_is_as_the_standard_library_writes_it() {
     let odd = [0.005, 0.125, 2.5, 9.995, 0.049, -1.5, 1e9, 1e19, 2e19, f64::NAN];
     for value in (0..3000).map(|step| f64::from(step) * 0.037).chain(odd) {
-        (0..3).for_each(|decimals| assert_eq!(fixed(value, decimals), format!("{value:.decimals$}")));
+        (0..7).for_each(|decimals| assert_eq!(fixed(value, decimals), format!("{value:.decimals$}")));
     }
 }

@@ -1,74 +1,100 @@
 //! Counts as one JSON object on each line. As in perf, counts and metrics are strings.
 
+use std::fmt::{Display, Write};
+
 use ferf_counts::{Row, Scope};
 
 use super::{Comment, Grid, Line, Period, Table, percent_running, reason, seconds, value};
+use crate::digits::fixed;
 
 pub(super) fn lines(table: &Table, lines: &[&Line]) -> Vec<String> {
-    let mut objects = Vec::new();
+    let mut objects = Vec::with_capacity(lines.len());
     for Line { row, comments } in lines {
-        let mut members = start(table, row);
-        let count = value(row).map_or_else(String::from, |value| format!("{value:.6}"));
-        members.extend([text("counter-value", &count), text("unit", &row.unit), text("event", &row.name)]);
-        members.extend(row.tags.iter().map(|(kind, name)| text(kind, name)));
-        members.extend(table.cgroup(row).map(|name| text("cgroup", &name)));
-        members.extend(row.noise.map(|percent| number("variance", format_args!("{percent:.2}"))));
-        members.push(number("event-runtime", row.raw.running));
-        members.push(number("pcnt-running", format_args!("{:.2}", percent_running(row))));
-        members.extend(reason(row).map(|reason| text("reason", reason)));
-        let mut comments = comments.iter().map(metric);
-        members.extend(comments.next().into_iter().flatten());
-        objects.push(object(&members));
-        objects.extend(comments.map(|metric| object(&[start(table, row), metric].concat())));
+        let mut object = Object::of(table, row);
+        object.text("counter-value", &value(row).map_or_else(String::from, |value| fixed(value, 6)));
+        object.text("unit", &row.unit).text("event", &row.name);
+        row.tags.iter().for_each(|(kind, name)| _ = object.text(kind, name));
+        table.cgroup(row).inspect(|name| _ = object.text("cgroup", name));
+        row.noise.inspect(|percent| _ = object.number("variance", fixed(*percent, 2)));
+        object
+            .number("event-runtime", row.raw.running)
+            .number("pcnt-running", fixed(percent_running(row), 2));
+        reason(row).inspect(|reason| _ = object.text("reason", reason));
+        comments.first().inspect(|comment| _ = object.metric(comment));
+        objects.push(object.end());
+        objects.extend(comments.iter().skip(1).map(|comment| Object::of(table, row).metric(comment).end()));
     }
     objects
 }
 
 pub(super) fn grid(table: &Table, grid: &Grid<'_>) -> Vec<String> {
     let line = |(row, comments): &(&Row, Vec<Option<&Comment>>)| {
-        let mut members = start(table, row);
-        members.extend(table.cgroup(row).map(|name| text("cgroup", &name)));
-        let member =
-            |comment: &&Comment| text(&comment.title(), comment.number().as_deref().unwrap_or("none"));
-        members.extend(comments.iter().flatten().map(member));
-        object(&members)
+        let mut object = Object::of(table, row);
+        table.cgroup(row).inspect(|name| _ = object.text("cgroup", name));
+        for comment in comments.iter().flatten() {
+            object.text(&comment.title(), comment.number().as_deref().unwrap_or("none"));
+        }
+        object.end()
     };
     grid.lines.iter().map(line).collect()
 }
 
-/// The time and the slot.
-fn start(table: &Table, row: &Row) -> Vec<String> {
-    let time =
-        if let Period::Interval(end) = table.period { Some(number("interval", seconds(end))) } else { None };
-    let label = &row.slot.label;
-    let slot = match table.scope {
-        Scope::Whole => None,
-        Scope::Thread => Some(text("thread", label)),
-        Scope::Cpu => {
-            Some(label.strip_prefix("CPU").map_or_else(|| text("core", label), |cpu| text("cpu", cpu)))
+/// An object that is being written, with perf's spacing.
+struct Object(String);
+
+impl Object {
+    /// One that starts with the time and the slot.
+    fn of(table: &Table, row: &Row) -> Self {
+        let mut this = Self(String::with_capacity(320) + "{");
+        if let Period::Interval(end) = table.period {
+            this.number("interval", seconds(end));
         }
-        _ => Some(text(table.slot_title(), label)),
-    };
-    let readings = table.scope.is_part_of_machine().then(|| number("counters", row.readings));
-    [time, slot, readings].into_iter().flatten().collect()
-}
+        let label = &row.slot.label;
+        match (table.scope, label.strip_prefix("CPU")) {
+            (Scope::Whole, _) => &mut this,
+            (Scope::Thread, _) => this.text("thread", label),
+            (Scope::Cpu, Some(cpu)) => this.text("cpu", cpu),
+            (Scope::Cpu, None) => this.text("core", label),
+            _ => this.text(table.slot_title(), label),
+        };
+        if table.scope.is_part_of_machine() {
+            this.number("counters", row.readings);
+        }
+        this
+    }
 
-fn metric(comment: &Comment) -> Vec<String> {
-    let value = comment.value.map_or("nan".into(), |value| format!("{value:.6}"));
-    let mut members = vec![text("metric-value", &value), text("metric-unit", &comment.title())];
-    members
-        .extend(comment.is_bad.map(|is_bad| text("metric-threshold", if is_bad { "bad" } else { "good" })));
-    members
-}
+    fn metric(&mut self, comment: &Comment) -> &mut Self {
+        self.text("metric-value", &comment.value.map_or_else(|| "nan".into(), |value| fixed(value, 6)));
+        self.text("metric-unit", &comment.title());
+        let Some(is_bad) = comment.is_bad else { return self };
+        self.text("metric-threshold", if is_bad { "bad" } else { "good" })
+    }
 
-fn text(key: &str, value: &str) -> String {
-    number(key, serde_json::Value::from(value))
-}
+    fn text(&mut self, key: &str, value: &str) -> &mut Self {
+        self.key(key).quoted(value)
+    }
 
-fn number(key: &str, value: impl std::fmt::Display) -> String {
-    format!("{} : {value}", serde_json::Value::from(key))
-}
+    fn number(&mut self, key: &str, value: impl Display) -> &mut Self {
+        let _ = write!(self.key(key).0, "{value}");
+        self
+    }
 
-fn object(members: &[String]) -> String {
-    format!("{{{}}}", members.join(", "))
+    fn key(&mut self, key: &str) -> &mut Self {
+        self.0 += if self.0.len() > 1 { ", " } else { "" };
+        self.quoted(key).0 += " : ";
+        self
+    }
+
+    fn quoted(&mut self, text: &str) -> &mut Self {
+        if text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+            self.0.extend(["\"", text, "\""]);
+        } else {
+            self.0 += &serde_json::Value::from(text).to_string();
+        }
+        self
+    }
+
+    fn end(&mut self) -> String {
+        std::mem::take(&mut self.0) + "}"
+    }
 }
