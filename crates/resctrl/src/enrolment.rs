@@ -10,10 +10,9 @@ use ferf_host::{cpu_list, machine};
 
 use crate::group::task_ids;
 use crate::mount::{LOCK_PATIENCE, folders};
-use crate::ownership::Owned;
+use crate::ownership::{MOST_RESCANS, Owned};
 use crate::{Error, Group, Layout, Mount, REMOTE};
 
-const MOST_RESCANS: usize = 100;
 /// A process that keeps starting threads is taken to be in after this many scans that find none outside.
 const QUIET_SCANS: usize = 8;
 

@@ -46,7 +46,7 @@ impl Mount {
         self.root.join(group.path())
     }
 
-    pub(crate) fn control_groups(&self) -> Result<Vec<Group>, Error> {
+    fn control_groups(&self) -> Result<Vec<Group>, Error> {
         let mut names = folders(&self.root)?;
         names.retain(|name| !["info", "mon_data", MONITORS].iter().any(|other| name == Path::new(other)));
         let names = [PathBuf::new()].into_iter().chain(names);
@@ -55,13 +55,17 @@ impl Mount {
 
     /// Each control group, followed by its monitoring groups.
     pub fn groups(&self) -> Result<Vec<Group>, Error> {
-        let mut groups = Vec::new();
-        for control in self.control_groups()? {
-            let monitors = folders(&self.folder(&control).join(MONITORS))?;
-            groups.push(control.clone());
-            groups.extend(monitors.into_iter().map(|name| control.with_monitor(name)));
-        }
-        Ok(groups)
+        let families: Result<Vec<_>, _> = self.control_groups()?.iter().map(|it| self.family(it)).collect();
+        Ok(families?.concat())
+    }
+
+    /// A control group, followed by its monitoring groups.
+    pub(crate) fn family(&self, control: &Group) -> Result<Vec<Group>, Error> {
+        let monitors = folders(&self.folder(control).join(MONITORS))?;
+        Ok([control.clone()]
+            .into_iter()
+            .chain(monitors.into_iter().map(|it| control.with_monitor(it)))
+            .collect())
     }
 
     /// The group with this folder; or else the only monitoring group that is `NAME` or `CONTROL/NAME`.
@@ -101,6 +105,17 @@ impl Mount {
     pub(crate) fn cpus(&self, group: &Group) -> Result<Vec<u32>, Error> {
         let cpus = cpu_list::parse(&self.text(group, "cpus_list")?).unwrap_or_default();
         Ok(if cpus.is_empty() || self.is_pseudo_locked(group) { Vec::new() } else { cpus })
+    }
+
+    /// The events, each with a cache's id, for which a group lacks the counter that the mode needs.
+    pub(crate) fn unassigned(&self, group: &Group) -> Vec<(String, u32)> {
+        let text = self.needs_assignment().then(|| self.text(group, "mbm_L3_assignments").ok()).flatten();
+        let events = text.iter().flat_map(|text| text.lines()).filter_map(|line| line.split_once(':'));
+        let lacking = events.flat_map(|(event, states)| {
+            let caches = states.split(';').filter_map(|state| state.trim().strip_suffix("=_")?.parse().ok());
+            caches.map(|cache| (event.into(), cache))
+        });
+        lacking.collect()
     }
 
     /// Such a group has given up its RMID.

@@ -6,6 +6,7 @@
 
 mod enrolment;
 mod error;
+mod files;
 mod group;
 mod meter;
 mod monitor;

@@ -1,18 +1,10 @@
 //! Reads a group's counters: each file is kept open, and read once for each interval.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-
-use rustix::fs::{Mode, OFlags};
-use rustix::process::{Resource, getrlimit};
+use std::mem;
 
 use crate::value::without;
-use crate::{Error, Event, Gap, Group, LOCAL, Mount, Number, REMOTE, TOTAL, Value};
-
-/// Descriptors that are left for the rest of the process.
-const SPARE_DESCRIPTORS: u64 = 64;
+use crate::{Error, Event, Gap, Group, LOCAL, Mount, Number, REMOTE, TOTAL, Value, files, sum};
 
 /// One event in one domain.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +66,8 @@ pub(crate) struct Meter {
     files: Vec<Option<File>>,
     /// What each column's file said last.
     pub numbers: Vec<Result<Number, Gap>>,
+    /// Why it had no number the time before, if it had none.
+    earlier_gaps: Vec<Option<Gap>>,
     /// The levels at the last reading, and the growth of the totals since the one before.
     pub values: Vec<Value>,
 }
@@ -82,7 +76,8 @@ impl Meter {
     pub fn new(group: Group, layout: &Layout) -> Self {
         let size = layout.columns.len();
         let files = layout.columns.iter().map(|_| None).collect();
-        Self { group, files, numbers: vec![Err(Gap::NewGroup); size], values: vec![Err(Gap::NewGroup); size] }
+        let (numbers, values) = (vec![Err(Gap::NewGroup); size], vec![Err(Gap::NewGroup); size]);
+        Self { group, files, numbers, earlier_gaps: vec![None; size], values }
     }
 
     /// Takes the baseline. AMD hardware starts to track an RMID when it is first read, and then has no data.
@@ -94,39 +89,95 @@ impl Meter {
     }
 
     pub fn read(&mut self, mount: &Mount, layout: &Layout) {
+        // A control group without a counter still has a number, if one of its monitoring groups has.
+        let unassigned =
+            if self.group.monitor.is_none() { mount.unassigned(&self.group) } else { Vec::new() };
         for (index, column) in layout.columns.iter().enumerate() {
             if let Some([whole, part]) = column.inputs {
                 self.values[index] = without(self.values[whole], self.values[part]);
                 continue;
             }
-            let (event, kept) = (&layout.events[column.event], &mut self.files[index]);
+            let (event, domain) = (&layout.events[column.event], &mount.domains[column.domain]);
+            let kept = &mut self.files[index];
+            let number;
             // A file that fails may belong to a group that was removed and made again, with a new total.
-            let number = match kept.as_ref().map(read) {
-                Some(Some(number)) => number,
-                Some(None) => {
-                    *kept = None;
-                    Err(Gap::Unreadable)
-                }
+            (number, *kept) = match kept.take() {
+                Some(file) => files::read(&file).map_or((Err(Gap::Unreadable), None), |it| (it, Some(file))),
                 None => {
-                    let name = format!("mon_data/mon_{}/{}", mount.domains[column.domain].name, event.name);
-                    let file = open(&mount.folder(&self.group).join(name));
-                    let number = file.as_ref().and_then(read).unwrap_or(Err(Gap::Unreadable));
-                    *kept = file.filter(|file| leaves_room(mount, file));
-                    number
+                    let name = format!("mon_data/mon_{}/{}", domain.name, event.name);
+                    files::read_first(mount, &mount.folder(&self.group).join(name))
                 }
             };
-            let earlier = std::mem::replace(&mut self.numbers[index], number);
-            self.values[index] =
-                number.and_then(|now| if event.is_level { Ok(now.rounded()) } else { now.since(earlier?) });
+            let earlier = mem::replace(&mut self.numbers[index], number);
+            self.earlier_gaps[index] = earlier.err();
+            self.values[index] = match number {
+                _ if unassigned.iter().any(|(name, id)| *name == event.name && *id == domain.id) => {
+                    Err(Gap::Unassigned)
+                }
+                Ok(now) if event.is_level => Ok(now.rounded()),
+                now => now.and_then(|now| now.since(earlier?)),
+            };
         }
     }
+
+    /// Why its control group's value is wrong. The kernel's sum drops or regains this group's whole total
+    /// without a word, which shows as a fall only if the others grew by less.
+    fn spoils_sum(&self, column: usize, is_level: bool) -> Option<Gap> {
+        match (self.earlier_gaps[column], self.values[column].err()?) {
+            (_, gap @ (Gap::Error | Gap::Unassigned)) => Some(gap),
+            _ if is_level => None,
+            // It counts from zero.
+            (Some(Gap::NewGroup), _) => None,
+            // It has seen no traffic yet.
+            (Some(earlier), _) if self.numbers[column] == Err(earlier) => None,
+            (None, Gap::Unreadable) => Some(Gap::Fell),
+            (_, gap) => Some(gap),
+        }
+    }
+
+    fn close(&mut self) {
+        self.files.fill_with(|| None);
+    }
+}
+
+/// Ends an interval for all the meters of a mount.
+pub(crate) fn read_all<'a>(meters: impl Iterator<Item = &'a mut Meter>, mount: &Mount, layout: &Layout) {
+    let is_replaced = mount.replacements.take();
+    for meter in meters {
+        if is_replaced {
+            meter.close();
+        }
+        meter.read(mount, layout);
+    }
+}
+
+/// The values of some monitoring groups together, or of control groups that are each followed by theirs.
+pub(crate) fn together(meters: &[Meter], layout: &Layout) -> Vec<Value> {
+    let has_controls = meters.first().is_some_and(|meter| meter.group.monitor.is_none());
+    let mut values: Vec<Value> = Vec::with_capacity(layout.columns.len());
+    for (index, column) in layout.columns.iter().enumerate() {
+        let is_level = layout.events[column.event].is_level;
+        let part = |meter: &Meter| match meter.group.monitor {
+            Some(_) if has_controls => meter.spoils_sum(index, is_level).map(Err),
+            _ => Some(meter.values[index]),
+        };
+        values.push(match column.inputs {
+            Some([whole, part]) => without(values[whole], values[part]),
+            None => sum(meters.iter().filter_map(part)),
+        });
+    }
+    values
 }
 
 /// Gives each of `groups` that has none a meter, in the order of groups. Those of groups that have gone stay
 /// for one more reading, which is a gap.
 pub(crate) fn follow(meters: &mut Vec<Meter>, groups: Vec<Group>, mount: &Mount, layout: &Layout) {
-    meters.retain(|meter| {
-        groups.binary_search(&meter.group).is_ok() || meter.numbers.iter().any(Result::is_ok)
+    meters.retain_mut(|meter| {
+        groups.binary_search(&meter.group).is_ok() || {
+            // The files of a group that was renamed still work, and would be counted under both names.
+            meter.close();
+            meter.numbers.iter().any(Result::is_ok)
+        }
     });
     for group in groups {
         if let Err(place) = meters.binary_search_by(|meter| meter.group.cmp(&group))
@@ -135,23 +186,4 @@ pub(crate) fn follow(meters: &mut Vec<Meter>, groups: Vec<Group>, mount: &Mount,
             meters.insert(place, Meter::new(group, layout));
         }
     }
-}
-
-fn open(path: &Path) -> Option<File> {
-    let open = |more| {
-        rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | more, Mode::empty())
-    };
-    // Only a file's owner may spare the kernel the upkeep of access times.
-    open(OFlags::NOATIME).or_else(|_| open(OFlags::empty())).ok().map(File::from)
-}
-
-/// A read at the start of the file makes the kernel ask the hardware again.
-fn read(file: &File) -> Option<Result<Number, Gap>> {
-    let mut bytes = [0; 64];
-    file.read_at(&mut bytes, 0).ok().map(|length| Number::parse(&bytes[..length]))
-}
-
-fn leaves_room(mount: &Mount, file: &File) -> bool {
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    file.as_raw_fd() as u64 + SPARE_DESCRIPTORS < limit || mount.host.raise_descriptor_limit()
 }

@@ -1,13 +1,16 @@
 //! Measures targets, interval by interval.
 
 use std::fs::File;
-use std::mem;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use crate::enrolment::Enrolment;
-use crate::meter::{Meter, follow};
+use crate::meter::{Meter, follow, read_all, together};
 use crate::mount::LOCK_PATIENCE;
-use crate::{Error, Group, Layout, Mount, Owner, Target, Value, sum};
+use crate::{Error, Gap, Group, Layout, Mount, Owner, Target, Value, sum};
+
+/// Under an ordinary folder, a new group's files come from another program, a moment after the group.
+const FILE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What happened between two readings.
 #[derive(Clone, Debug)]
@@ -33,7 +36,7 @@ impl Interval {
 /// Targets under measurement. Dropping it restores every membership, and removes its groups.
 pub struct Monitor {
     targets: Vec<Target>,
-    /// For each target, the disjoint groups that it is the sum of.
+    /// For each target, the groups that [`together`] makes its values of.
     meters: Vec<Vec<Meter>>,
     enrolment: Enrolment,
     last_reading: Instant,
@@ -55,6 +58,7 @@ impl Monitor {
             last_tending: Instant::now(),
         };
         this.enrol_all()?;
+        this.follow_groups();
         this.note_omissions()?;
         Ok(this)
     }
@@ -73,7 +77,7 @@ impl Monitor {
             .extend(swept.iter().map(|group| format!("removed {}, which a killed ferf left", group.name())));
         for (index, (target, meters)) in self.targets.iter().zip(&mut self.meters).enumerate() {
             match target {
-                Target::Machine => follow(meters, own.mount.control_groups()?, &own.mount, &own.layout),
+                Target::Machine => {}
                 Target::Group(name) => meters.push(Meter::new(own.mount.group(name)?, &own.layout)),
                 _ => own.enrol(index, target)?,
             }
@@ -84,29 +88,32 @@ impl Monitor {
         Ok(())
     }
 
+    /// Keeps up with the groups that come and go, in the machine or under a control group that is read.
+    fn follow_groups(&mut self) {
+        let Enrolment { mount, layout, .. } = &self.enrolment;
+        for (target, meters) in self.targets.iter().zip(&mut self.meters) {
+            let groups = match meters.first() {
+                _ if *target == Target::Machine => mount.groups(),
+                Some(Meter { group, .. }) if group.monitor.is_none() => mount.family(group),
+                _ => continue,
+            };
+            groups.into_iter().for_each(|groups| follow(meters, groups, mount, layout));
+        }
+    }
+
     /// Tells of traffic that the kernel leaves out without a word.
     fn note_omissions(&mut self) -> Result<(), Error> {
         let Enrolment { mount, layout, notices, owned, .. } = &mut self.enrolment;
-        let watches_cpus = self.targets.iter().any(|target| matches!(target, Target::Cpus(_)));
-        if !watches_cpus && !mount.needs_assignment() {
-            return Ok(());
-        }
-        let is_read = |group: &Group| self.meters.iter().flatten().any(|meter| meter.group == *group);
-        let (mut with_tasks, mut unassigned) = (Vec::new(), Vec::new());
-        for group in mount.groups()? {
-            if watches_cpus && group != Group::default() && !mount.tasks(&group)?.is_empty() {
-                with_tasks.push(group.name());
-            }
-            let is_ours = owned.iter().any(|(_, owned)| owned.group == group);
-            if mount.needs_assignment() && !is_ours && (is_read(&group) || group.parent().iter().any(is_read))
-            {
-                let lines = mount.text(&group, "mbm_L3_assignments")?;
-                let mut lacking = lines.lines().filter(|line| line.contains("=_"));
-                if lacking.any(|line| layout.events.iter().any(|event| line.starts_with(&event.name))) {
-                    unassigned.push(group.name());
-                }
+        let mut with_tasks = Vec::new();
+        if self.targets.iter().any(|target| matches!(target, Target::Cpus(_))) {
+            for group in mount.groups()?.iter().skip(1) {
+                with_tasks.extend((!mount.tasks(group)?.is_empty()).then(|| group.name()));
             }
         }
+        let is_wanted = |(name, _): &(String, u32)| layout.events.iter().any(|event| event.name == *name);
+        let read = self.meters.iter().flatten().map(|meter| &meter.group).filter(|_| owned.is_empty());
+        let unassigned =
+            read.filter(|group| mount.unassigned(group).iter().any(is_wanted)).map(Group::name).collect();
         let mut note = |groups: Vec<String>, before: &str, after: &str| {
             notices.extend((!groups.is_empty()).then(|| format!("{before} {}{after}", groups.join(", "))));
         };
@@ -117,7 +124,7 @@ impl Monitor {
         );
         note(
             unassigned,
-            "counters are Unassigned, and bandwidth is missed, in",
+            "counters are Unassigned, so bandwidth is unknown, in",
             "; write 'mbm_total_bytes:*=e' to a group's mbm_L3_assignments",
         );
         Ok(())
@@ -145,8 +152,17 @@ impl Monitor {
 
     /// Begins the first interval.
     pub fn start(&mut self) {
-        let Enrolment { mount, layout, .. } = &self.enrolment;
-        self.meters.iter_mut().flatten().for_each(|meter| meter.start(mount, layout));
+        let (Enrolment { mount, layout, owned, .. }, began) = (&self.enrolment, Instant::now());
+        for meter in self.meters.iter_mut().flatten() {
+            meter.start(mount, layout);
+            while meter.numbers.contains(&Err(Gap::Unreadable))
+                && !owned.is_empty()
+                && began.elapsed() < FILE_PATIENCE
+            {
+                thread::sleep(Duration::from_millis(5));
+                meter.start(mount, layout);
+            }
+        }
         self.last_reading = Instant::now();
     }
 
@@ -176,18 +192,10 @@ impl Monitor {
 
     /// Ends an interval, and begins the next.
     pub fn read(&mut self) -> Interval {
+        self.follow_groups();
         let Enrolment { mount, layout, .. } = &self.enrolment;
-        let mut values = Vec::with_capacity(self.targets.len());
-        for (target, meters) in self.targets.iter().zip(&mut self.meters) {
-            if *target == Target::Machine
-                && let Ok(groups) = mount.control_groups()
-            {
-                follow(meters, groups, mount, layout);
-            }
-            meters.iter_mut().for_each(|meter| meter.read(mount, layout));
-            let total = |column| sum(meters.iter().map(|meter| meter.values[column]));
-            values.push((0..layout.columns.len()).map(total).collect());
-        }
+        read_all(self.meters.iter_mut().flatten(), mount, layout);
+        let values = self.meters.iter().map(|meters| together(meters, layout)).collect();
         let now = Instant::now();
         Interval { length: now - mem::replace(&mut self.last_reading, now), values }
     }

@@ -13,6 +13,7 @@ use ferf_host::machine::{self, CPU_FOLDER};
 
 use crate::Error;
 use crate::error::shown;
+use crate::files::Replacements;
 
 /// The bytes of a cache that a group holds.
 pub const OCCUPANCY: &str = "llc_occupancy";
@@ -99,6 +100,7 @@ pub struct Mount {
     /// `None` if counters are never assigned.
     pub assignment: Option<Assignment>,
     pub(crate) host: Arc<dyn Host>,
+    pub(crate) replacements: Arc<Replacements>,
 }
 
 impl Mount {
@@ -112,7 +114,8 @@ impl Mount {
             None => mount_point(&**host)?,
         };
         let (resources, events, domains) = Default::default();
-        let mut this = Self { root, resources, events, domains, assignment: None, host: host.clone() };
+        let (host, replacements) = (host.clone(), Arc::new(Replacements::under(&root)));
+        let mut this = Self { root, resources, events, domains, assignment: None, host, replacements };
         for folder in folders(&this.root.join("info"))? {
             folder
                 .to_str()

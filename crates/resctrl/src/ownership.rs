@@ -19,7 +19,8 @@ use crate::{Error, Group, Mount};
 
 /// The kernel looks at the RMIDs in limbo once a second.
 const LIMBO_PATIENCE: Duration = Duration::from_millis(2500);
-const MOST_RESCANS: usize = 100;
+/// How often a group's threads are looked for again, while they keep starting others.
+pub(crate) const MOST_RESCANS: usize = 100;
 
 /// Whose a group is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use crate::meter::{Meter, follow};
+use crate::meter::{Meter, follow, read_all};
 use crate::mount::LOCK_PATIENCE;
 use crate::value::without;
 use crate::{Error, Gap, Group, Layout, Mount, Number, Owner, Value};
 
-/// How often a ranking looks for new groups.
-const RESCAN: Duration = Duration::from_secs(1);
+/// How often a ranking looks for new groups: at each one, if they are about a second apart.
+const RESCAN: Duration = Duration::from_millis(900);
 
 /// A group as it is now.
 pub struct Surveyed {
@@ -64,7 +64,7 @@ impl<'a> Ranking<'a> {
             self.last_scan = Instant::now();
             follow(&mut self.meters, self.mount.groups()?, self.mount, self.layout);
         }
-        self.meters.iter_mut().for_each(|meter| meter.read(self.mount, self.layout));
+        read_all(self.meters.iter_mut(), self.mount, self.layout);
         let now = Instant::now();
         for family in self.meters.chunk_by_mut(|_, next| next.group.monitor.is_some()) {
             let [control, monitors @ ..] = family else { continue };

@@ -7,8 +7,8 @@ use std::{io, panic};
 
 use ferf_host::{clock_now, cpu_list};
 
-use crate::Monitor;
 use crate::stored::{Entry, Reading};
+use crate::{Gap, Monitor, Value};
 
 /// Reads at each interval. Dropping it ends the thread, and closes the monitor.
 pub struct Sampler {
@@ -24,8 +24,7 @@ impl Sampler {
         clock: i32,
         mut sink: impl FnMut(Vec<u8>) + Send + 'static,
     ) -> io::Result<Self> {
-        let cpus: Vec<_> =
-            monitor.mount().cpus_of_domains().iter().map(|cpus| cpu_list::format(cpus)).collect();
+        let mut readings = blank_readings(&monitor);
         let now = move || clock_now(clock).map_or(0, |(time, _)| time);
         monitor.start();
         let ((stop, stopped), mut begin, mut tick) = (mpsc::channel(), now(), Instant::now() + interval);
@@ -36,7 +35,7 @@ impl Sampler {
                 is_last = stopped.recv_timeout(left) != Err(RecvTimeoutError::Timeout);
                 if is_last || tick <= Instant::now() {
                     let (values, end) = (monitor.read().values, now());
-                    sink(records(&monitor, &cpus, [begin, end], &values));
+                    sink(records(&mut readings, [begin, end], values));
                     // A late reading does not make the next interval a short one.
                     (begin, tick) = (end, (tick + interval).max(Instant::now() + interval / 2));
                 }
@@ -61,25 +60,39 @@ impl Drop for Sampler {
     }
 }
 
-fn records(
-    monitor: &Monitor,
-    cpus: &[String],
-    [begin, end]: [u64; 2],
-    values: &[Vec<crate::Value>],
-) -> Vec<u8> {
-    let (layout, mut out) = (monitor.layout(), Vec::new());
-    for (target, values) in monitor.targets().iter().zip(values) {
-        let mut values = values.iter();
+/// One for each target and domain, in the order of an interval's values.
+fn blank_readings(monitor: &Monitor) -> Vec<Reading> {
+    let (layout, cpus, mut readings) = (monitor.layout(), monitor.mount().cpus_of_domains(), Vec::new());
+    for target in monitor.targets() {
         for columns in layout.columns.chunk_by(|one, next| one.domain == next.domain) {
-            let entries = columns.iter().zip(&mut values).map(|(column, &value)| {
-                let event = &layout.events[column.event];
-                Entry { event: event.name.clone(), unit: event.unit.into(), is_level: event.is_level, value }
+            let entries = columns.iter().map(|column| &layout.events[column.event]).map(|event| Entry {
+                event: event.name.clone(),
+                unit: event.unit.into(),
+                is_level: event.is_level,
+                value: Err(Gap::NewGroup),
             });
             let place = columns[0].domain;
-            let (domain, cpus) = (monitor.mount().domains[place].name.clone(), cpus[place].clone());
-            Reading { begin, end, target: target.label(), domain, cpus, entries: entries.collect() }
-                .write(&mut out);
+            let (domain, cpus) =
+                (monitor.mount().domains[place].name.clone(), cpu_list::format(&cpus[place]));
+            readings.push(Reading {
+                begin: 0,
+                end: 0,
+                target: target.label(),
+                domain,
+                cpus,
+                entries: entries.collect(),
+            });
         }
+    }
+    readings
+}
+
+fn records(readings: &mut [Reading], times: [u64; 2], values: Vec<Vec<Value>>) -> Vec<u8> {
+    let (mut values, mut out) = (values.into_iter().flatten(), Vec::new());
+    for reading in readings {
+        [reading.begin, reading.end] = times;
+        reading.entries.iter_mut().zip(&mut values).for_each(|(entry, value)| entry.value = value);
+        reading.write(&mut out);
     }
     out
 }

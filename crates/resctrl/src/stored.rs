@@ -68,7 +68,7 @@ impl Reading {
     }
 
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        let mut body = Vec::new();
+        let mut body = Vec::with_capacity(256);
         let mut w = ferf_abi::Writer::new(&mut body, ByteOrder::NATIVE);
         let text =
             |w: &mut ferf_abi::Writer<'_>, text: &str| _ = w.u16(text.len() as u16).bytes(text.as_bytes());

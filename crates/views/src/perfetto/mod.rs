@@ -106,11 +106,12 @@ impl<'a> Writer<'a> {
         self.event(counter.values, time, COUNTER, None, Some(value))
     }
 
-    /// Marks a stretch in which a counter is unknown. The format has no unknown value, so a slice on a row
-    /// beside the counter gives the reason.
+    /// Marks a stretch in which a counter is unknown. Its value is NaN, which Perfetto reads as NULL but
+    /// draws on the baseline, so a slice on a row beside the counter gives the reason.
     pub fn gap(&mut self, counter: &mut Counter, times: std::ops::Range<u64>, why: &str) -> io::Result<()> {
         let track = counter.gaps.map_or_else(|| self.track(&counter.gaps_name, counter.parent), Ok)?;
         counter.gaps = Some(track);
+        self.value(counter, times.start, f64::NAN)?;
         let name = self.name(why);
         self.begin(track, times.start, name)?;
         self.end(track, times.end)

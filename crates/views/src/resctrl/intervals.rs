@@ -18,8 +18,8 @@ const MOST_FUNCTIONS: usize = 5;
 
 /// A recording's readings, and its samples.
 pub struct Intervals<'a> {
-    /// Each with the [`Dimension::Class`] of the samples that coincide with it.
-    pub readings: Vec<(&'a Reading, u64)>,
+    /// Each with the [`Dimension::Class`] of the samples that coincide with it, if they can be told.
+    pub readings: Vec<(&'a Reading, Option<u64>)>,
     /// The samples, kept apart by that dimension.
     pub profile: &'a Profile,
     /// Their names.
@@ -35,7 +35,10 @@ type Ran<'a> = (&'a str, &'a str, Weight);
 
 impl Intervals<'_> {
     /// Visits the readings, the busiest first, with all their samples and the functions over the limit.
-    fn each(&self, mut visit: impl FnMut(&Reading, Weight, &[Ran<'_>]) -> io::Result<()>) -> io::Result<()> {
+    fn each(
+        &self,
+        mut visit: impl FnMut(&Reading, Option<Weight>, &[Ran<'_>]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let keys = vec![SortKey::Sample(Dimension::Class), SortKey::Code(CodeKey::NamedSymbol)];
         let spec = TableSpec { keys, ..TableSpec::default() };
         let table = Table::new(self.profile, self.names, &spec, self.events);
@@ -60,8 +63,8 @@ impl Intervals<'_> {
         let (mut readings, nothing) = (self.readings.clone(), Default::default());
         readings.sort_by_cached_key(|(reading, _)| Reverse(reading.busyness()));
         readings.into_iter().try_for_each(|(reading, class)| {
-            let (total, functions) = classes.get(&class).unwrap_or(&nothing);
-            visit(reading, *total, functions)
+            let (total, functions) = class.and_then(|class| classes.get(&class)).unwrap_or(&nothing);
+            visit(reading, class.and(Some(*total)), functions)
         })
     }
 
@@ -83,6 +86,7 @@ impl Intervals<'_> {
                 let unit = if rate.is_ok() { format!(" {unit}") } else { String::new() };
                 write!(out, "  {name} {}{unit}", figure(rate, size))?;
             }
+            let Some(total) = total else { return writeln!(out) };
             writeln!(out, "  {} samples", total.samples)?;
             for (name, dso, weight) in functions.iter().take(MOST_FUNCTIONS) {
                 writeln!(out, "    {:6.2}%  {name}  ({dso})", percent(weight.period, total.period))?;
@@ -100,13 +104,14 @@ impl Intervals<'_> {
             let rates = reading.entries.iter().filter(|entry| !entry.is_level);
             let rates = rates.map(|entry| (&*entry.event, reading.rate(entry).map(number)));
             let functions = functions.iter().map(|(name, dso, weight)| {
-                let share = percent(weight.period, total.period);
+                let share = total.map(|total| percent(weight.period, total.period));
                 json!({"symbol": name, "dso": dso, "samples": weight.samples, "percent": share})
             });
             let interval = json!({
                 "begin_ns": reading.begin, "end_ns": reading.end, "target": reading.target, "domain": reading.domain,
                 "cpus": Some(&reading.cpus).filter(|cpus| !cpus.is_empty()), "readings": with_gaps(amounts),
-                "per_second": with_gaps(rates), "samples": total.samples, "functions": functions.collect::<Vec<_>>(),
+                "per_second": with_gaps(rates), "samples": total.map(|total| total.samples),
+                "functions": functions.collect::<Vec<_>>(),
             });
             write!(out, "{}\n{interval}", std::mem::replace(&mut separator, ","))
         })?;

@@ -16,9 +16,8 @@ use super::Args;
 use crate::output;
 use crate::progress::Progress;
 
-/// The class of a sample in no interval, and of a reading whose samples are not looked for.
+/// The class of a sample in no interval.
 const OUTSIDE: u64 = u64::MAX;
-const APART: u64 = u64::MAX - 1;
 
 pub fn run(args: &Args, mut reader: Reader) -> anyhow::Result<()> {
     // A reading comes after the samples that it covers, so the recording is read twice.
@@ -70,8 +69,8 @@ fn keep(mut pipe: Reader) -> anyhow::Result<Reader> {
 struct Windows {
     /// Each interval's end and beginning, in order.
     intervals: Vec<(u64, u64)>,
-    /// The number of each distinct list of CPUs, and whether the filter wants any of them.
-    lists: BTreeMap<String, (u64, bool)>,
+    /// The number of each distinct list of CPUs that has samples, and whether the filter wants any of them.
+    lists: BTreeMap<String, (Option<u64>, bool)>,
     /// The list that each CPU's samples count for.
     homes: BTreeMap<u32, u64>,
 }
@@ -88,18 +87,18 @@ impl Windows {
         for Reading { cpus: text, .. } in readings {
             if !this.lists.contains_key(text) {
                 let (cpus, number) = (cpu_list::parse(text).unwrap_or_default(), this.lists.len() as u64);
-                let is_apart = cpus.iter().any(|cpu| this.homes.contains_key(cpu));
+                let is_apart = cpus.is_empty() || cpus.iter().any(|cpu| this.homes.contains_key(cpu));
                 this.homes.extend(cpus.iter().filter(|_| !is_apart).map(|&cpu| (cpu, number)));
                 let is_wanted =
                     filter.cpus.is_empty() || cpus.iter().any(|&cpu| filter.wants_cpu(cpu as i32));
-                this.lists.insert(text.clone(), (if is_apart { APART } else { number }, is_wanted));
+                this.lists.insert(text.clone(), ((!is_apart).then_some(number), is_wanted));
             }
         }
         this
     }
 
     fn number(&self, interval: usize, list: u64) -> u64 {
-        if list == APART { APART } else { interval as u64 * self.lists.len() as u64 + list }
+        interval as u64 * self.lists.len() as u64 + list
     }
 
     fn class(&self, cpu: i32, time: u64) -> u64 {
@@ -111,8 +110,8 @@ impl Windows {
             .map_or(OUTSIDE, |&list| self.number(interval, list))
     }
 
-    fn class_of(&self, reading: &Reading) -> u64 {
+    fn class_of(&self, reading: &Reading) -> Option<u64> {
         let interval = self.intervals.partition_point(|&other| other < (reading.end, reading.begin));
-        self.number(interval, self.lists[&reading.cpus].0)
+        self.lists[&reading.cpus].0.map(|list| self.number(interval, list))
     }
 }

@@ -30,13 +30,17 @@ fn the_machine_is_its_control_groups_and_nothing_is_changed() {
     let charge = |bytes| fs.groups().iter().for_each(|group| fs.model().charge(group, 1, [bytes, 0, 8]));
     charge(1 << 60);
     let expected = [
-        ("-a", &["mbm_total_bytes/ 400"][..]),
-        ("-a --per-cache", &["mbm_total_bytes/ L3_00 0", "mbm_total_bytes/ L3_01 400"]),
-        ("--resctrl-group gold,web", &["mbm_total_bytes/ group gold 200", "mbm_total_bytes/ group web 100"]),
+        ("-a", 8, &["mbm_total_bytes/ 400"][..]),
+        ("-a --per-cache", 8, &["mbm_total_bytes/ L3_00 0", "mbm_total_bytes/ L3_01 400"]),
+        (
+            "--resctrl-group gold,web",
+            6,
+            &["mbm_total_bytes/ group gold 200", "mbm_total_bytes/ group web 100"],
+        ),
     ];
-    for (flags, expected) in expected {
+    for (flags, files, expected) in expected {
         let stat = fs.start(&format!("stat -j -e {BANDWIDTH} {flags}"));
-        until(|| fs.model().reads.len() == 4);
+        until(|| fs.model().reads.len() == files);
         charge(100);
         assert_eq!(rows(&stat.end(Signal::INT)), expected);
     }
@@ -45,6 +49,50 @@ fn the_machine_is_its_control_groups_and_nothing_is_changed() {
         refusal(&mut fs.ferf(&format!("stat -e {BANDWIDTH} --resctrl-group no true")))
             .contains("no group 'no'")
     );
+}
+
+#[test]
+fn a_control_group_is_unknown_if_the_kernel_drops_or_regains_a_part_of_it() {
+    const WEB: &str = "mon_groups/web";
+    fn fail(model: &mut Model, word: Option<&'static str>) {
+        model.groups.get_mut(WEB).unwrap().failure = word;
+    }
+    let cases: [(_, fn(&mut Model), _); 5] = [
+        (None, |model| model.rmdir(WEB).unwrap(), "counter fell"),
+        (None, |model| fail(model, Some("Error")), "Error"),
+        (Some("Unavailable"), |model| fail(model, None), "Unavailable"),
+        (Some("Unavailable"), |_| {}, "900"),
+        (None, |model| model.mkdir("mon_groups/new").unwrap(), "900"),
+    ];
+    for (at_first, change, expected) in cases {
+        let mut model = Model::with(&[WEB]);
+        model.charge(WEB, 1, [500, 0, 0]);
+        fail(&mut model, at_first);
+        let Some(fs) = Mounted::new(model) else { return };
+        let stat = fs.start(&format!("stat -j -a -e {BANDWIDTH}"));
+        let reads = if at_first.is_some() { 6 } else { 4 };
+        until(|| fs.model().reads.values().sum::<usize>() == reads);
+        change(&mut fs.model());
+        fs.model().charge("", 1, [900, 0, 0]);
+        assert_eq!(rows(&stat.end(Signal::INT)), [format!("mbm_total_bytes/ {expected}")]);
+    }
+}
+
+#[test]
+fn a_control_group_is_unknown_if_it_or_a_part_of_it_has_no_counter() {
+    for assigned in ["", "mon_groups/web"] {
+        let mut model = Model::with(&["mon_groups/web"]);
+        model.counters = Some(1);
+        model.assign(assigned, TOTAL).unwrap();
+        let Some(fs) = Mounted::new(model) else { return };
+        assert_eq!(fs.count(&format!("-a -e {BANDWIDTH}"), "use 0 9 7 0"), ["mbm_total_bytes/ Unassigned"]);
+        let ranked = ferf_testkit::stdout(&mut fs.ferf("resctrl --watch -I 1 --count 1"));
+        let root = ranked.lines().find(|line| line.starts_with('/')).unwrap();
+        assert_eq!(
+            root.split_whitespace().nth(1),
+            Some(if assigned.is_empty() { "0.0" } else { "<Unassigned>" })
+        );
+    }
 }
 
 #[test]
@@ -98,7 +146,7 @@ fn counters_are_assigned_as_far_as_there_are_any() {
         String::from_utf8(fs.ferf(&format!("stat {flags} true")).output().unwrap().stderr).unwrap()
     };
     assert!(said(&both).contains("no counter is free for mbm_local_bytes"));
-    assert!(said(&format!("-a -e {BANDWIDTH}")).contains("bandwidth is missed, in mon_groups/web"));
+    assert!(said(&format!("-a -e {BANDWIDTH}")).contains("bandwidth is unknown, in mon_groups/web"));
 }
 
 #[test]

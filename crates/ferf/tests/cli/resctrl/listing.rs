@@ -2,14 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::Path;
 use std::process::Stdio;
 
-use ferf_testkit::{corpus, scratch, stdout};
+use ferf_testkit::{corpus, stdout};
 use serde_json::{Value, json};
 
 use super::model::Model;
-use super::{BANDWIDTH, Mounted, Running, refusal, rows};
+use super::{BANDWIDTH, Mounted, Running};
 use crate::ferf;
 
 #[test]
@@ -82,38 +81,6 @@ fn the_corpus_lists_as_its_files_read() {
             }
         }
     }
-}
-
-fn put(root: &Path, file: &str, text: &str) {
-    fs::create_dir_all(root.join(file).parent().unwrap()).unwrap();
-    fs::write(root.join(file), text).unwrap();
-}
-
-#[test]
-fn an_ordinary_folder_has_telemetry_and_each_lack_has_its_message() {
-    let folder = scratch();
-    let root = folder.path();
-    let run = |words: &str| {
-        let mut command = ferf();
-        command.env("FERF_RESCTRL_ROOT", root).current_dir(root).args(words.split(' '));
-        command
-    };
-    assert!(refusal(&mut run("resctrl list")).contains("not mounted"));
-    put(root, "info/L3/cbm_mask", "ff\n");
-    assert!(refusal(&mut run("resctrl list")).contains("no monitoring support"));
-    put(root, "info/PERF_PKG_MON/mon_features", "core_energy\r\n");
-    put(root, "mon_data/mon_PERF_PKG_00/core_energy", "10.25\n");
-    fs::create_dir(root.join("mon_groups")).unwrap();
-    let burn = "echo 12.75 >mon_data/mon_PERF_PKG_00/core_energy";
-    assert_eq!(
-        rows(&run("stat -j -a -e resctrl/core_energy/ sh -c").arg(burn).output().unwrap()),
-        ["core_energy/ 2.500000"]
-    );
-    assert_eq!(
-        rows(&run("stat -j -e resctrl/core_energy/ true").output().unwrap()),
-        ["core_energy/ unreadable"]
-    );
-    assert_eq!(fs::read_dir(root.join("mon_groups")).unwrap().count(), 0);
 }
 
 #[test]

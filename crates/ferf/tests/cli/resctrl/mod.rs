@@ -1,6 +1,7 @@
 //! resctrl, through the binary, against a model of the kernel's file system that FUSE mounts.
 
 mod counting;
+mod folders;
 mod fuse;
 mod guest;
 mod listing;

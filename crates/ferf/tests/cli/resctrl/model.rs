@@ -193,7 +193,7 @@ impl Model {
             group.failure.map_or(Ok(counts.map(|(_, count)| count).sum::<u64>()), Err)
         };
         let parts: Vec<_> = self.family(group).iter().map(own).collect();
-        match parts[0] {
+        match parts[parts.len() - 1] {
             Err(word) if parts.iter().all(Result::is_err) => word.into(),
             _ => parts.iter().flatten().sum::<u64>().to_string(),
         }
@@ -234,14 +234,16 @@ impl Model {
     }
 
     pub fn assign(&mut self, group: &str, event: &str) -> Result<(), Errno> {
+        let mut outcome = Ok(());
         for cache in 0..CACHES {
             let counter = (event.into(), cache);
-            if !self.groups[group].assigned.contains(&counter) && self.free_counters(cache) == 0 {
-                return self.fail(Errno::NOSPC, "no counter is free");
+            if self.groups[group].assigned.contains(&counter) || self.free_counters(cache) > 0 {
+                self.groups.get_mut(group).unwrap().assigned.insert(counter);
+            } else {
+                outcome = self.fail(Errno::NOSPC, "no counter is free");
             }
-            self.groups.get_mut(group).unwrap().assigned.insert(counter);
         }
-        Ok(())
+        outcome
     }
 
     pub fn mkdir(&mut self, path: &str) -> Result<(), Errno> {

@@ -112,6 +112,17 @@ fn gaps_are_stored_as_gaps_and_a_plain_recording_says_that_it_has_none() {
     assert!(refusal(&mut fs.ferf("report --resctrl")).contains("record with --resctrl"));
 }
 
+#[test]
+fn a_cache_whose_cpus_are_unknown_has_no_count_of_samples() {
+    let Some(fs) = Mounted::new(Model::with(&[])) else { return };
+    let cpus = fs.scratch.path().join("devices/system/cpu");
+    fs::create_dir_all(&cpus).unwrap();
+    fs::copy("/sys/devices/system/cpu/online", cpus.join("online")).unwrap();
+    stdout(fs.ferf("record --resctrl -e cpu-clock true").env("SYSFS_PATH", fs.scratch.path()));
+    assert!(intervals(&mut fs.ferf("report --resctrl --json"))[0]["samples"].is_null());
+    assert!(!stdout(&mut fs.ferf("report --resctrl")).contains(" samples"));
+}
+
 /// The messages in a field of a protocol buffer; or, for a double, its bytes.
 fn fields(mut message: &[u8], wanted: u64) -> Vec<&[u8]> {
     let varint = |bytes: &mut &[u8]| {
@@ -129,7 +140,7 @@ fn fields(mut message: &[u8], wanted: u64) -> Vec<&[u8]> {
 }
 
 #[test]
-fn a_timeline_has_counter_tracks_in_which_a_gap_is_no_zero() {
+fn a_timeline_has_counter_tracks_in_which_a_gap_is_no_number() {
     let mut model = Model::with(&[]);
     model.counters = Some(0);
     model.charge("", 0, [1, 1, 4096]);
@@ -147,6 +158,6 @@ fn a_timeline_has_counter_tracks_in_which_a_gap_is_no_zero() {
     }
     let mut values = within(&[1, 11, 44]);
     values.dedup();
-    assert_eq!(values, [4096f64.to_le_bytes(), 8192f64.to_le_bytes()]);
+    assert_eq!(values, [4096.0, f64::NAN, 8192.0, f64::NAN].map(f64::to_le_bytes));
     assert!(within(&[1, 12, 2, 2]).contains(&&b"Unassigned"[..]));
 }
