@@ -10,6 +10,7 @@ pub mod bpf;
 mod branch;
 mod bytes;
 mod counters;
+pub mod decoded;
 mod event;
 mod jit_piece;
 pub mod live;

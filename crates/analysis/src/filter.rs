@@ -36,9 +36,13 @@ impl Filter {
     /// Whether a sample is in the wanted times and CPUs. As in perf, the others do not even count in totals.
     #[inline]
     pub(crate) fn selects(&self, sample: &Sample<'_>) -> bool {
-        self.wants_cpu(sample.cpu)
-            && self.hidden_tids.binary_search(&sample.tid).is_err()
-            && wants(&self.times, |times| sample.time == 0 || times.contains(&sample.time))
+        self.wants_place(sample.cpu, sample.time) && self.hidden_tids.binary_search(&sample.tid).is_err()
+    }
+
+    /// Whether this CPU is wanted at this time, which is 0 if it is unknown.
+    #[inline]
+    pub fn wants_place(&self, cpu: i32, time: u64) -> bool {
+        self.wants_cpu(cpu) && wants(&self.times, |times| time == 0 || times.contains(&time))
     }
 
     /// Whether this CPU is wanted.

@@ -10,6 +10,8 @@
 //! - [`sched::replay`] follows threads on and off the CPUs;
 //! - [`unwinding::run`] turns stack copies into call chains for a recorder.
 //!
+//! With a [`Tracer`], the instructions and branches of a hardware trace are samples too.
+//!
 //! Files, rings and the look of the output belong to other crates.
 
 pub mod annotation;
@@ -37,6 +39,7 @@ mod stack;
 mod summary;
 mod table;
 mod timeline;
+mod trace;
 mod tracepoints;
 pub mod unwinding;
 
@@ -62,3 +65,4 @@ pub use table::{
 };
 pub use timeline::Task;
 pub use tracepoints::{FieldKey, Tracepoints};
+pub use trace::{BadItrace, BranchFlags, Itrace, Traced, Tracer, Undecodable};

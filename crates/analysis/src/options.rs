@@ -29,6 +29,8 @@ pub struct Options {
     pub filter: Filter,
     /// Sorts samples into classes of the caller's own, for [`crate::Dimension::Class`].
     pub classify: Option<Classifier>,
+    /// How to decode the recording's trace, if it is to be.
+    pub tracer: Option<Arc<crate::Tracer>>,
     /// Called as the input is read.
     pub progress: Option<Progress>,
 }

@@ -34,7 +34,7 @@ pub(crate) fn start_workers(options: &Options) -> Result<ThreadPool, Error> {
         .build()?)
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

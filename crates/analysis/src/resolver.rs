@@ -117,6 +117,15 @@ impl Resolver {
         self.frames.resolve(task, mode, address, false)
     }
 
+    /// The frame of a branch sample's target.
+    #[inline]
+    pub fn target(&mut self, context: &SampleContext<'_, '_>) -> FrameId {
+        match context.traced {
+            Some(traced) => self.frames.resolve(context.task, traced.target_mode, context.sample.addr, false),
+            None => self.address(context.task, context.sample.addr),
+        }
+    }
+
     /// Visits the sample's stack, innermost first, unwinding it if it was recorded as a copy.
     #[inline]
     pub fn stack(&mut self, context: &SampleContext<'_, '_>, mut visit: impl FnMut(StackEntry)) {

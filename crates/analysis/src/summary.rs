@@ -44,7 +44,9 @@ impl Incomplete {
 /// Counts of everything that a reader of the results should know about.
 #[derive(Clone, Debug, Default)]
 pub struct Summary {
-    /// SAMPLE records read.
+    /// The places at which a trace could not be followed, by cause.
+    pub trace_gaps: BTreeMap<&'static str, u64>,
+    /// SAMPLE records read, and samples made of a trace.
     pub samples: u64,
     /// The sum of the LOST records: what found no room in a ring.
     pub lost_records: u64,

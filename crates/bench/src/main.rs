@@ -7,6 +7,7 @@ mod counting;
 mod jit;
 mod measure;
 mod pt_decoding;
+mod pt_reading;
 mod recorder;
 mod resctrl;
 mod setup;
@@ -37,6 +38,7 @@ fn main() -> anyhow::Result<()> {
     clients::run(&setup, &cli.only)?;
     jit::run(&setup, &cli.only)?;
     pt_decoding::run(&setup, &cli.only)?;
+    pt_reading::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;
     resctrl::run(&setup, &cli.only)?;
     counting::run(&setup, &cli.only)

@@ -4,6 +4,7 @@ mod commands;
 mod control;
 mod debuginfod;
 mod input;
+mod itrace;
 mod measured;
 mod monitored;
 mod output;

@@ -31,6 +31,9 @@ pub fn about_input(summary: &Summary) -> Vec<String> {
     if summary.overflowed_window {
         notes.push("Records are too far out of order to sort in memory, so some may be misplaced; record with a smaller -m.".into());
     }
+    for (cause, count) in &summary.trace_gaps {
+        notes.push(format!("The trace has {count} gap{} where {cause}.", if *count == 1 { "" } else { "s" }));
+    }
     if summary.lost() > 0 {
         let share = percent(summary.lost(), summary.lost().saturating_add(summary.samples));
         notes

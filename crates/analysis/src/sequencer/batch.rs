@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use ferf_abi::{Chunk, Description, Event, Malformed, Record, RecordType, Sample};
+use ferf_abi::{Chunk, Description, Event, Malformed, Record, RecordType, Sample, Words};
 
 use crate::timeline::{Stamp, Timeline};
-use crate::{Filter, Summary, Task};
+use crate::trace::{Decoded, DecodedBatch};
+use crate::{Filter, Summary, Task, Traced};
 
 /// A chunk that has been scanned.
 #[derive(Debug, Default)]
@@ -28,11 +29,13 @@ pub(super) struct Item {
 
 /// What a sample's neighbours add to it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Amendment {
+pub(crate) struct Amendment {
     /// The event and the period that a counter reading in the sample stands for.
     pub reading: Option<(usize, u64)>,
     /// The whole call chain, with the user frames that the kernel wrote later, and the moment at which it did.
     pub callchain: Option<(Arc<[u8]>, Stamp)>,
+    /// The last branches, from a trace.
+    pub branches: Option<Arc<[u8]>>,
 }
 
 pub(crate) struct Batch {
@@ -46,6 +49,8 @@ pub(crate) struct Batch {
     pub(super) items: Option<Vec<Item>>,
     /// One for each item, or none at all.
     pub(super) amendments: Vec<Amendment>,
+    /// Samples of a trace. A batch has either those or records.
+    pub(super) decoded: DecodedBatch,
 }
 
 /// A sample, with its event and its thread.
@@ -59,11 +64,13 @@ pub struct SampleContext<'s, 'a> {
     pub event: &'a Event,
     /// Its thread at that moment.
     pub task: &'s Task<'a>,
+    /// What else is known of it, if it was decoded from a trace.
+    pub traced: Option<&'a Traced>,
 }
 
 /// A record on its way through a worker.
 pub struct Visit<'s, 'a> {
-    /// The record.
+    /// The record. That of a sample from a trace has no bytes.
     pub record: Record<'a>,
     /// Its offset in its file.
     pub offset: u64,
@@ -83,6 +90,9 @@ impl Batch {
         summary: &mut Summary,
         mut visit: impl FnMut(Visit<'_, 'a>),
     ) {
+        if !self.decoded.samples.is_empty() {
+            return self.visit_decoded(description, filter, visit);
+        }
         // Time order interleaves the threads that ran at once, so several are kept at hand.
         let mut tasks: [Task<'a>; 16] = std::array::repeat(self.timeline.task(-1, -1, Stamp::default()));
         let mut parsed = (usize::MAX, Sample::default());
@@ -103,7 +113,13 @@ impl Batch {
                 let walked_at =
                     amendment.and_then(|amendment| amendment.callchain.as_ref()).map(|(_, at)| *at);
                 task.seek(sample.pid, sample.tid, walked_at.unwrap_or(Stamp { time: sample.time, position }));
-                let sample = Some(SampleContext { sample, index, event: &description.events[index], task });
+                let sample = Some(SampleContext {
+                    sample,
+                    index,
+                    event: &description.events[index],
+                    task,
+                    traced: None,
+                });
                 visit(Visit { record, offset, sample, task });
             }
         };
@@ -119,6 +135,42 @@ impl Batch {
             let (held, offset) = (&self.chunks[item.chunk as usize], item.offset as usize);
             if let Ok(record) = Record::parse(&held.chunk.bytes()[offset..], description.order) {
                 each(held, offset, record, self.amendments.get(index));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn visit_decoded<'a>(
+        &'a self,
+        description: &'a Description,
+        filter: &Filter,
+        mut visit: impl FnMut(Visit<'_, 'a>),
+    ) {
+        let (DecodedBatch { samples, bytes, moment }, order) = (&self.decoded, description.order);
+        let mut tasks: [Task<'a>; 16] = std::array::repeat(self.timeline.task(-1, -1, Stamp::default()));
+        let (mut sample, mut had_parts) = (Sample::default(), false);
+        sample.branches.hw_index = u64::MAX;
+        for &Decoded { event, pid, tid, cpu, mode, ip, addr, time, period, ref traced, parts } in samples {
+            let task = &mut tasks[tid as usize % 16];
+            task.seek(pid, tid, moment.unwrap_or(Stamp::after(time)));
+            if std::mem::replace(&mut had_parts, parts[0] != parts[3]) || had_parts {
+                let part = |index: usize| &bytes[parts[index] as usize..parts[index + 1] as usize];
+                (sample.callchain, sample.branches.entries) =
+                    (Words::new(part(0), order), Words::new(part(1), order));
+                sample.raw = part(2);
+            }
+            let Some(index) = event.map(|index| index as usize) else {
+                let error = Record::parse(sample.raw, order);
+                error.into_iter().for_each(|record| visit(Visit { record, offset: 0, sample: None, task }));
+                continue;
+            };
+            (sample.misc, sample.pid, sample.tid, sample.cpu) = (mode as u16, pid, tid, cpu);
+            (sample.ip, sample.addr, sample.time, sample.period) = (ip, addr, time, period);
+            if filter.selects(&sample) {
+                let record = Record { kind: RecordType::SAMPLE, misc: sample.misc, bytes: &[], order };
+                let (event, traced) = (&description.events[index], Some(traced));
+                let sample = Some(SampleContext { sample: &sample, index, event, task, traced });
+                visit(Visit { record, offset: 0, sample, task });
             }
         }
     }
@@ -140,7 +192,10 @@ fn parse_sample<'a>(
     sample.parse_over(record, &description.events[index].attr)?;
     let Some(amendment) = amendment else { return Ok(index) };
     if let Some((callchain, _)) = &amendment.callchain {
-        sample.callchain = ferf_abi::Words::new(callchain, record.order);
+        sample.callchain = Words::new(callchain, record.order);
+    }
+    if let Some(branches) = &amendment.branches {
+        sample.branches.entries = Words::new(branches, record.order);
     }
     let (index, period) = amendment.reading.unwrap_or((index, sample.period));
     sample.period = period;

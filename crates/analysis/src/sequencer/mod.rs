@@ -3,6 +3,7 @@
 
 mod batch;
 mod neighbours;
+mod traced;
 mod watermark;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,12 +12,13 @@ use std::sync::Arc;
 use ferf_abi::sideband::BuildId;
 use ferf_abi::{Chunk, Description, JitPiece, Record, RecordType, Sideband, Source};
 
-pub(crate) use self::batch::Batch;
-use self::batch::{Amendment, Held, Item};
+pub(crate) use self::batch::{Amendment, Batch};
+use self::batch::{Held, Item};
 pub use self::batch::{SampleContext, Visit};
 use self::neighbours::Neighbours;
 use self::watermark::Watermark;
 use crate::timeline::{Builder, Labels, Stamp};
+use crate::trace::{DecodedBatch, Merger};
 use crate::{Options, Summary};
 
 /// Bytes held without a round marker before the source is read a second time to find its order.
@@ -64,10 +66,27 @@ pub(crate) struct Sequencer<'a> {
     is_at_end: bool,
     /// Once the first [`JitPiece`] has been met, whether the source could be read ahead for all of them.
     has_all_pieces: Option<bool>,
+    /// Whether threads and mappings are kept after they have ended.
+    keeps_history: bool,
+    /// With a trace to decode, its samples. The timeline is then whole from the start.
+    merger: Option<Merger>,
 }
 
 impl<'a> Sequencer<'a> {
     pub fn new(
+        source: &'a mut dyn Source,
+        description: &'a Description,
+        options: &'a Options,
+        order: Order,
+    ) -> Self {
+        let mut sequencer = Self::of_records(source, description, options, order);
+        if let Some(tracer) = options.tracer.as_ref().filter(|_| order != Order::Stream) {
+            sequencer.add_trace(tracer);
+        }
+        sequencer
+    }
+
+    fn of_records(
         source: &'a mut dyn Source,
         description: &'a Description,
         options: &'a Options,
@@ -93,12 +112,18 @@ impl<'a> Sequencer<'a> {
             batches: 0,
             is_at_end: false,
             has_all_pieces: None,
+            keeps_history: false,
+            merger: None,
         }
     }
 
     pub fn next_batch(&mut self) -> Option<Batch> {
         loop {
-            let released = if self.queue.is_some() { self.release_items() } else { self.release_chunk() };
+            let released = if self.queue.is_some() {
+                self.release_decoded().or_else(|| self.release_items())
+            } else {
+                self.release_chunk()
+            };
             if released.is_some() || self.is_at_end {
                 self.batches += 1;
                 return released;
@@ -107,7 +132,10 @@ impl<'a> Sequencer<'a> {
         }
     }
 
-    pub fn finish(self) -> (Summary, Labels) {
+    pub fn finish(mut self) -> (Summary, Labels) {
+        if let Some(merger) = self.merger {
+            merger.finish(&mut self.summary);
+        }
         (self.summary, self.builder.into_labels())
     }
 
@@ -184,6 +212,11 @@ impl<'a> Sequencer<'a> {
             RecordType::FINISHED_ROUND => {
                 return self.watermark.finish_round(self.newest.max(newest_in_chunk));
             }
+            RecordType::HEADER_BUILD_ID | RecordType::HEADER_FEATURE | RecordType::HEADER_EVENT_TYPE
+                if self.merger.is_some() =>
+            {
+                return;
+            }
             RecordType::HEADER_BUILD_ID => {
                 BuildId::parse(record).map(|entry| self.builder.objects.note_build_id(entry)).map(|()| None)
             }
@@ -207,6 +240,7 @@ impl<'a> Sequencer<'a> {
                 summary.lost_samples = summary.lost_samples.saturating_add(lost);
             }
             Ok(Some(Sideband::Switch(_))) | Ok(None) => {}
+            Ok(Some(_)) if self.merger.is_some() => {}
             Ok(Some(sideband)) if stamp.time == 0 => {
                 self.apply_pending();
                 self.builder.apply(stamp, &sideband);
@@ -263,8 +297,10 @@ impl<'a> Sequencer<'a> {
     /// Brings the timeline and the queue up to the watermark.
     fn catch_up(&mut self) {
         let watermark = self.watermark.time();
-        self.builder
-            .retire(self.window.iter().map(|held| held.oldest).fold(watermark.min(self.newest), u64::min));
+        if !self.keeps_history {
+            let oldest = self.window.iter().map(|held| held.oldest);
+            self.builder.retire(oldest.fold(watermark.min(self.newest), u64::min));
+        }
         self.apply_pending();
         if let Some(queue) = &mut self.queue {
             // Each ring's records are already in order, and this sort merges such runs.
@@ -290,20 +326,27 @@ impl<'a> Sequencer<'a> {
             chunks: vec![held],
             items: None,
             amendments: Vec::new(),
+            decoded: DecodedBatch::default(),
         })
     }
 
     fn release_items(&mut self) -> Option<Batch> {
         let (mut chunks, mut items, mut amendments) = (Vec::<Arc<Held>>::new(), Vec::new(), Vec::new());
-        let amends = self.neighbours.is_some();
-        let mut emit = |held: &Arc<Held>, item: Item, amendment: Amendment| {
+        let mean_size = (self.position / self.summary.samples.max(1)).max(1) as usize;
+        let count = self.ready.min((BATCH_BYTES / mean_size).clamp(16, BATCH_ITEMS));
+        let count = self.records_before_decoded(count);
+        let amends = self.neighbours.is_some() || self.merger.is_some();
+        let mut emit = |held: &Arc<Held>, item: Item, mut amendment: Amendment| {
+            if let Some(merger) = &self.merger
+                && let Some((record, at)) = held.record(item, self.description)
+            {
+                merger.amend(self.description, &record, at, &mut amendment);
+            }
             let known = chunks.iter().rposition(|known| Arc::ptr_eq(known, held));
             let chunk = known.unwrap_or_else(|| (chunks.len(), chunks.push(held.clone())).0);
             items.push(Item { chunk: chunk as u32, ..item });
             amendments.extend(amends.then_some(amendment));
         };
-        let mean_size = (self.position / self.summary.samples.max(1)).max(1) as usize;
-        let count = self.ready.min((BATCH_BYTES / mean_size).clamp(16, BATCH_ITEMS));
         for item in self.queue.as_mut()?.drain(..count) {
             let held = &self.window[(item.chunk - self.first_in_window) as usize];
             match &mut self.neighbours {
@@ -327,6 +370,7 @@ impl<'a> Sequencer<'a> {
                 chunks,
                 items: Some(items),
                 amendments,
+                decoded: DecodedBatch::default(),
             }
         })
     }

@@ -57,7 +57,7 @@ impl Neighbours {
                 self.waiting.entry(sample.tid).or_default().push(Waiting { held: held.clone(), item, cookie })
             }
             None => self.read_counters(description, event, &sample, |reading| {
-                emit(held, item, Amendment { reading, callchain: None })
+                emit(held, item, Amendment { reading, callchain: None, branches: None })
             }),
         }
     }
@@ -86,7 +86,11 @@ impl Neighbours {
         Writer::new(&mut callchain, description.order).u64(context::USER).bytes(user_frames);
         let callchain = Some((Arc::from(callchain), walked_at));
         self.read_counters(description, event, &sample, |reading| {
-            emit(&waiting.held, waiting.item, Amendment { reading, callchain: callchain.clone() });
+            emit(
+                &waiting.held,
+                waiting.item,
+                Amendment { reading, callchain: callchain.clone(), branches: None },
+            );
         });
     }
 

@@ -11,6 +11,11 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub const END: Self = Self { time: u64::MAX, position: u64::MAX };
+
+    /// The moment that follows every record of a time.
+    pub fn after(time: u64) -> Self {
+        Self { time, position: u64::MAX }
+    }
 }
 
 /// The values that something has had, oldest first.

@@ -102,6 +102,15 @@ impl<'t> Task<'t> {
         self.timeline.cgroups.get(&id).map(Arc::as_ref)
     }
 
+    /// The time at which its name or its code next changes.
+    pub(crate) fn unchanged_until(&self) -> u64 {
+        self.span.end.time
+    }
+
+    pub(crate) fn generates_code(&self) -> bool {
+        self.user.is_some_and(|space| space.runtime.is_some())
+    }
+
     pub(crate) fn moment(&self) -> Stamp {
         self.at
     }

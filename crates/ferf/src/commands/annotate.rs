@@ -17,6 +17,7 @@ use ferf_views::report::Grouping;
 
 use super::report;
 use crate::input::InputArgs;
+use crate::itrace::{ItraceArgs, Usage};
 use crate::output;
 use crate::progress::Progress;
 use crate::selection::{FilterArgs, NamingArgs};
@@ -46,6 +47,8 @@ pub struct Args {
     quiet: bool,
     #[command(flatten)]
     display: DisplayArgs,
+    #[command(flatten)]
+    itrace: ItraceArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -124,6 +127,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         ensure!(prefix.is_dir(), "--prefix takes a folder, unlike {}", prefix.display());
     }
     let mut reader = args.input.open()?;
+    options.tracer = args.itrace.tracer(&mut reader, Usage::of("i1i"))?;
     options.filter = args.filter.filter(&reader)?;
     crate::debuginfod::fetch_hot(&reader, &mut options)?;
     let progress = Progress::show(&mut options);

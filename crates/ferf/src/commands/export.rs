@@ -12,6 +12,7 @@ use ferf_views::folded::{self, Stacks, Unit};
 use ferf_views::{flame_graph, notes, perfetto};
 
 use crate::input::InputArgs;
+use crate::itrace::{ItraceArgs, Usage};
 use crate::output;
 use crate::progress::Progress;
 use crate::selection::{FilterArgs, NamingArgs};
@@ -36,7 +37,9 @@ enum WeightArg {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferf export --format svg -i perf.data -o flamegraph.svg")]
+#[command(
+    after_help = "Example:\n  ferf export --format svg -i perf.data -o flamegraph.svg\n  ferf export -o timeline.pftrace"
+)]
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,
@@ -56,6 +59,8 @@ pub struct Args {
     #[arg(long)]
     title: Option<String>,
     #[command(flatten)]
+    itrace: ItraceArgs,
+    #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
     naming: NamingArgs,
@@ -74,6 +79,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     ensure!(!is_input, "{} is the recording itself; give -o another name", args.output.display());
     let mut reader = args.input.open()?;
     let mut options = args.naming.options()?;
+    let letters = if format == Format::Perfetto { "be" } else { "i100ig1024" };
+    options.tracer = args.itrace.tracer(&mut reader, Usage::of(letters))?;
     options.filter = args.filter.filter(&reader)?;
     if format == Format::Perfetto {
         return write_timeline(args, &mut reader, options);
@@ -107,9 +114,18 @@ fn write_timeline(args: &Args, source: &mut dyn Source, mut options: Options) ->
     let all = &source.description().events;
     let events = match args.event.as_deref() {
         Some(name) => named_events(all, name)?,
-        None => with_copies(all, (0..all.len()).filter(|&event| !all[event].attr.is_dummy()).collect()),
+        None => match options.tracer.as_ref().and_then(|tracer| tracer.main_event()) {
+            Some(event) => vec![event],
+            None => with_copies(all, (0..all.len()).filter(|&event| !all[event].attr.is_dummy()).collect()),
+        },
     };
-    let is_timed = |&event: &usize| all[event].attr.sample_type.contains(SampleType::TIME);
+    let shows_calls =
+        options.tracer.as_ref().and_then(|tracer| tracer.branch_event()).is_some_and(|it| events == [it]);
+    ensure!(
+        !(shows_calls && options.filter.limits_code()),
+        "calls would not nest under --dsos or --symbols; leave them out"
+    );
+    let is_timed = |&event: &usize| all[event].attr.sample_type.contains(SampleType::TIME) || shows_calls;
     ensure!(events.iter().all(is_timed), "the samples have no times; record with -T for a timeline");
     crate::debuginfod::fetch_hot(source, &mut options)?;
     let progress = Progress::show(&mut options);

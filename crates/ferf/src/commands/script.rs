@@ -10,12 +10,13 @@ use ferf_views::{notes, script};
 
 use super::container::ContainerArgs;
 use crate::input::InputArgs;
+use crate::itrace::{ItraceArgs, Usage};
 use crate::output;
 use crate::progress::Progress;
 use crate::selection::{FilterArgs, NamingArgs};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ferf script -F comm,tid,time,ip,sym --ns")]
+#[command(after_help = "Example:\n  ferf script -F comm,tid,time,ip,sym --ns\n  ferf script --call-trace")]
 // To perf's `script`, -d is --debug-mode.
 #[command(mut_arg("dsos", |flag| flag.short(None)))]
 pub struct Args {
@@ -45,9 +46,10 @@ pub struct Args {
     /// Print source files with their folders
     #[arg(long)]
     full_source_path: bool,
-    /// Do not decode hardware traces, which ferf never does
-    #[arg(long)]
-    no_itrace: bool,
+    #[command(flatten)]
+    itrace: ItraceArgs,
+    #[command(flatten)]
+    traced: TracedArgs,
     #[command(flatten)]
     shown: ShownArgs,
     #[command(flatten)]
@@ -56,6 +58,39 @@ pub struct Args {
     filter: FilterArgs,
     #[command(flatten)]
     naming: NamingArgs,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum InstructionForm {
+    Raw,
+    Disasm,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false, conflicts_with_all = ["json", "ContainerArgs"])]
+#[command(next_help_heading = "Hardware traces")]
+struct TracedArgs {
+    /// Print each call, indented by its depth
+    #[arg(long)]
+    call_trace: bool,
+    /// Print each return too
+    #[arg(long)]
+    call_ret_trace: bool,
+    /// Print each instruction, as bytes or as text
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "raw", value_name = "FORM")]
+    insn_trace: Option<InstructionForm>,
+}
+
+impl TracedArgs {
+    /// The letters of `--itrace` and the fields that the flag stands for.
+    fn meaning(&self) -> Option<(&'static str, &'static str)> {
+        match self.insn_trace {
+            Some(InstructionForm::Raw) => Some(("i0nse", "+insn,-event,-period")),
+            Some(InstructionForm::Disasm) => Some(("i0nse", "+disasm,-event,-period")),
+            None if self.call_trace => Some(("cewp", "-ip,-addr,-event,-period,+callindent")),
+            None => self.call_ret_trace.then_some(("crewp", "-ip,-addr,-event,-period,+callindent,+flags")),
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -113,19 +148,29 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let mut options = args.naming.options()?;
-    options.filter = args.filter.filter(&reader)?;
-    crate::debuginfod::fetch_hot(&reader, &mut options)?;
-    let spec = ScriptSpec {
-        fields: args.fields.clone(),
+    let (implied, implied_fields) = args.traced.meaning().unzip();
+    let mut spec = ScriptSpec {
+        fields: implied_fields.map(str::parse).transpose()?.into_iter().chain(args.fields.clone()).collect(),
         stacks: !args.hide_call_graph,
         inlines: args.naming.inlines(),
-        nanoseconds: args.ns,
+        nanoseconds: args.ns || implied.is_some(),
         since: args.reltime.then_some(Since::First).or(args.deltatime.then_some(Since::Previous)),
         lanes: args.lanes,
         is_json: args.json,
         full_source_path: args.full_source_path,
         shown_records: args.shown.records(),
+        has_trace: false,
+        dso_width: args.traced.call_trace.then_some(50),
     };
+    let usage = Usage {
+        implied: implied.unwrap_or_default(),
+        counts_depth: spec.indents_calls(),
+        ..Usage::of("cxwpIe")
+    };
+    options.tracer = args.itrace.tracer(&mut reader, usage)?;
+    spec.has_trace = options.tracer.is_some();
+    options.filter = args.filter.filter(&reader)?;
+    crate::debuginfod::fetch_hot(&reader, &mut options)?;
     // On a terminal or through a pager, the output itself shows progress, and a line over it would garble it.
     let mut out = output::stdout()?;
     let progress = (!io::stdout().is_terminal() && !out.metadata()?.file_type().is_fifo())

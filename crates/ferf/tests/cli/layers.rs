@@ -20,10 +20,21 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("capture", &["abi", "counts", "host", "events", "kernel-types"]),
     ("stepper", &["abi", "host", "events", "capture", "disasm", "intel-pt"]),
     ("calibrate", &["abi", "host", "events"]),
-    ("analysis", &["abi", "kernel-types", "binaries", "disasm", "unwind"]),
+    ("analysis", &["abi", "kernel-types", "binaries", "disasm", "intel-pt", "unwind"]),
     (
         "views",
-        &["abi", "counts", "tables", "kernel-types", "binaries", "disasm", "perfdata", "resctrl", "analysis"],
+        &[
+            "abi",
+            "counts",
+            "tables",
+            "kernel-types",
+            "binaries",
+            "disasm",
+            "intel-pt",
+            "perfdata",
+            "resctrl",
+            "analysis",
+        ],
     ),
 ];
 

@@ -12,6 +12,7 @@ mod export;
 mod flags;
 mod guest;
 mod inject;
+mod itrace;
 mod jit;
 mod layers;
 mod pmu;

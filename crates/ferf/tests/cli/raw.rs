@@ -61,7 +61,7 @@ fn difference(what: &str, ours: &str, perfs: &str) -> Option<String> {
         .map(|(ours, perfs)| format!("{what}\n ours: {ours}\n perf: {perfs}"))
 }
 
-/// perf decodes hardware traces, and dumps records with no time as it reads them. This leaves what we both print.
+/// perf dumps records with no time as it reads them. This leaves what we both print.
 fn dump_entries(dump: &str) -> String {
     let records = dump.split("\nAggregated stats").next().unwrap_or_default();
     let is_shared = |line: &&str| {
@@ -81,7 +81,7 @@ fn dump_entries(dump: &str) -> String {
     }
     entries.retain(|entry| {
         entry.contains("]: event: ")
-            && !["RECORD_AUXTRACE", "RECORD_FEATURE", "RECORD_EVENT_TYPE", "RECORD_UNKNOWN"]
+            && !["RECORD_FEATURE", "RECORD_EVENT_TYPE", "RECORD_UNKNOWN"]
                 .iter()
                 .any(|kind| entry.contains(kind))
     });

@@ -23,6 +23,10 @@ impl Input {
         Self { file, unread: None }
     }
 
+    pub fn handle(&self) -> Arc<File> {
+        self.file.clone()
+    }
+
     /// The number of bytes left, if it is known.
     pub fn remaining(&self) -> Option<u64> {
         self.unread.as_ref().map(|unread| unread.end.saturating_sub(unread.start))

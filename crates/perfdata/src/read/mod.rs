@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use directory::{Interleaver, has_records};
-use ferf_abi::{ByteOrder, Chunk, Damage, Description, Source};
+use ferf_abi::{ByteOrder, Chunk, Damage, Description, Event, EventSet, Source};
 pub use header::{Form, Header, Warning};
 use input::Input;
 use stream::{Extras, Plan, Stream};
@@ -50,6 +50,7 @@ impl OpenError {
 }
 
 /// What every pass over a recording shares.
+#[derive(Clone)]
 struct Recording {
     header: Header,
     description: Description,
@@ -108,6 +109,31 @@ impl Reader {
     /// Delivers the bytes that follow each AUXTRACE record, in [`Chunk::trace`]. They are otherwise skipped.
     pub fn deliver_traces(&mut self) {
         self.extras.traces = true;
+    }
+
+    /// The file that holds the records, at the offsets that chunks give. A pipe, of which nothing must have been
+    /// read yet, is first copied to a nameless file, and can then be reopened.
+    pub fn make_seekable(&mut self) -> Result<Arc<File>, OpenError> {
+        let Recording { main: plan, header, .. } = &*self.recording;
+        if let Some(stream) = self.main.as_ref().filter(|_| plan.input.remaining().is_none()) {
+            let mut start = Vec::new();
+            ferf_abi::Writer::new(&mut start, header.order)
+                .u64(MAGIC)
+                .u64(PIPE_HEADER_SIZE)
+                .bytes(stream.held());
+            *self = Self { extras: self.extras, ..Self::from_file(spool(&start, &mut plan.input.clone())?)? };
+        }
+        Ok(self.recording.main.input.handle())
+    }
+
+    /// Appends events to the description, for samples that are made up. Those with no name get their attr's.
+    pub fn add_events(&mut self, added: Vec<Event>) {
+        let events = &mut Arc::make_mut(&mut self.recording).description.events;
+        let named = |event: Event| match &*event.name {
+            "" => Event { name: event_name::derive_name(&event.attr), ..event },
+            _ => event,
+        };
+        *events = EventSet::new(events.iter().cloned().chain(added.into_iter().map(named)).collect());
     }
 
     fn start(recording: Arc<Recording>, read_ahead: Vec<u8>) -> Self {

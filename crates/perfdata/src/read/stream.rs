@@ -69,6 +69,11 @@ impl Stream {
         Self { plan, framer, payload: 0, inflater: None }
     }
 
+    /// What has been taken from the input, and not delivered.
+    pub fn held(&self) -> &[u8] {
+        self.framer.held()
+    }
+
     /// The number of bytes that have not been delivered, if it is known.
     pub fn remaining(&self) -> Option<u64> {
         Some(self.plan.input.remaining()? + self.framer.held().len() as u64)

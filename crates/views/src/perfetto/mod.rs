@@ -1,5 +1,6 @@
 //! Traces for [Perfetto](https://perfetto.dev): a streaming [`Writer`], and a recording as a [`timeline`].
 
+mod calls;
 mod messages;
 mod timeline;
 

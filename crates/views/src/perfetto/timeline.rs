@@ -1,16 +1,22 @@
-//! A recording's samples as slices: each stack lasts until its thread's next one.
+//! A recording's samples as slices: each stack lasts until its thread's next one, and a trace's branches open and
+//! close [`Calls`].
 //!
 //! Workers reduce samples to numbered names, and the serial end of the pipeline opens and closes slices.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ferf_abi::{AttrFlags, ByteOrder, EventType, Source, Words};
+use ferf_abi::decoded::TraceError;
+use ferf_abi::{AttrFlags, ByteOrder, EventType, RecordType, Sideband, Source, Words, printable};
 use ferf_analysis::ordered::{self, Samples};
-use ferf_analysis::{Error, Frame, FrameId, GAP_NAME, Options, Resolver, SampleContext, Summary, Visit};
+use ferf_analysis::{
+    BranchFlags, Error, Frame, FrameId, GAP_NAME, Options, Resolver, SampleContext, Summary, Task, Visit,
+};
 use foldhash::HashMap;
 
+use super::calls::{Calls, Transfer};
 use super::{Name, Track, Writer};
 
 /// Writes the samples of some events. Returns their number, with the summary.
@@ -22,13 +28,22 @@ pub fn timeline(
     inlines: bool,
 ) -> Result<(u64, Summary), Error> {
     let texts = Texts::default();
+    let branches =
+        options.tracer.as_ref().and_then(|tracer| tracer.branch_event()).filter(|it| events.contains(it));
     let new_worker = || {
-        let mut worker =
-            Worker { texts: &texts, options, inlines, frames: HashMap::default(), generation: 0, comm: None };
-        move |visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>| {
-            if let Some(context) = visit.sample.as_ref().filter(|context| events.contains(&context.index)) {
-                worker.reduce(context, resolver, out);
-            }
+        let mut worker = Worker {
+            texts: &texts,
+            options,
+            inlines: inlines && branches.is_none(),
+            branches,
+            frames: HashMap::default(),
+            generation: 0,
+            comm: None,
+        };
+        move |visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>| match &visit.sample {
+            Some(context) if events.contains(&context.index) => worker.reduce(context, resolver, out),
+            None if worker.branches.is_some() => worker.reduce_break(visit, out),
+            _ => {}
         }
     };
     let mut slicer =
@@ -60,47 +75,99 @@ impl Texts {
     }
 }
 
+/// The kinds of message from a worker. Each is the words of its kind, time, pid, tid, thread name, a value and a
+/// count, and then that many more.
+mod kind {
+    /// The value is its usual length, and the rest are its names from the outermost in.
+    pub const STACK: u64 = 0;
+    /// The value is the count of instructions, and the rest are as in a `Transfer`.
+    pub const TRANSFER: u64 = 1;
+    /// The value names the cause.
+    pub const GAP: u64 = 2;
+    pub const EXEC: u64 = 3;
+}
+
+struct Named {
+    /// Innermost first.
+    names: Vec<u64>,
+    is_wanted: bool,
+    is_entry: bool,
+}
+
 struct Worker<'a> {
     texts: &'a Texts,
     options: &'a Options,
     inlines: bool,
-    /// Each frame's names, innermost first, and whether the filter wants it.
-    frames: HashMap<FrameId, (Vec<u64>, bool)>,
+    /// The event of a trace's branches, if that is shown.
+    branches: Option<usize>,
+    frames: HashMap<FrameId, Named>,
     generation: u32,
     comm: Option<(Arc<str>, u64)>,
 }
 
 impl Worker<'_> {
-    /// Appends words: the time, pid, tid, thread name, usual length and number of names; and then the names.
     fn reduce(&mut self, context: &SampleContext<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>) {
         if std::mem::replace(&mut self.generation, resolver.generation()) != resolver.generation() {
             self.frames.clear();
         }
-        let instruction = resolver.instruction(context);
-        if !self.options.filter.wants_task(context.task) || !self.names(instruction, resolver).1 {
-            return;
+        let (sample, instruction) = (context.sample, resolver.instruction(context));
+        if let Some(traced) = context.traced.filter(|_| self.branches == Some(context.index)) {
+            let from = self.named(instruction, resolver).names[0];
+            let target = resolver.target(context);
+            let to = self.named(target, resolver);
+            let resume = sample.ip.wrapping_add(traced.len.into());
+            let rest =
+                [traced.flags.bits().into(), from, to.names[0], sample.addr, to.is_entry.into(), resume];
+            let is_jump =
+                (BranchFlags::BRANCH | BranchFlags::CONDITIONAL | BranchFlags::IN_TX).contains(traced.flags);
+            if !is_jump || from != to.names[0] {
+                self.send(out, context.task, [kind::TRANSFER, sample.time, traced.executed], &rest);
+            }
+        } else if self.named(instruction, resolver).is_wanted {
+            let (mut stack, mut names) = (Vec::new(), Vec::new());
+            resolver.stack(context, |entry| stack.push(entry.frame));
+            stack.extend(stack.is_empty().then_some(instruction));
+            stack.into_iter().for_each(|frame| names.extend(&self.named(frame, resolver).names));
+            names.reverse();
+            self.send(out, context.task, [kind::STACK, sample.time, usual_length(context)], &names);
         }
-        let (sample, comm) = (context.sample, context.task.comm());
-        let known = self.comm.take().filter(|(text, _)| **text == *comm);
-        let comm = known.unwrap_or_else(|| ((*comm).into(), self.texts.number((*comm).into())));
-        let comm = self.comm.insert(comm).1;
-        let mut stack = Vec::new();
-        resolver.stack(context, |entry| stack.push(entry.frame));
-        stack.extend(stack.is_empty().then_some(instruction));
-        let mut names = Vec::new();
-        stack.into_iter().for_each(|frame| names.extend(&self.names(frame, resolver).0));
-        let head = [
-            sample.time,
-            sample.pid as u64,
-            sample.tid as u64,
-            comm,
-            usual_length(context),
-            names.len() as u64,
-        ];
-        out.extend(head.into_iter().chain(names.into_iter().rev()).flat_map(u64::to_le_bytes));
     }
 
-    fn names(&mut self, id: FrameId, resolver: &Resolver) -> &(Vec<u64>, bool) {
+    /// Passes on a record after which no call is open.
+    fn reduce_break(&mut self, visit: &Visit<'_, '_>, out: &mut Vec<u8>) {
+        if visit.record.kind == RecordType::AUXTRACE_ERROR
+            && let Ok(error) = TraceError::parse(&visit.record)
+            && self.options.filter.wants_place(error.cpu, error.time)
+        {
+            let cause = self.texts.number(printable(error.message).into());
+            self.send(out, &visit.task.other(error.pid, error.tid), [kind::GAP, error.time, cause], &[]);
+        } else if let Ok(Some(Sideband::Comm(comm))) = Sideband::parse(&visit.record)
+            && comm.is_exec
+        {
+            self.send(out, &visit.task.other(comm.pid, comm.tid), [kind::EXEC, 0, 0], &[]);
+        }
+    }
+
+    fn send(&mut self, out: &mut Vec<u8>, task: &Task<'_>, [kind, time, value]: [u64; 3], rest: &[u64]) {
+        if !self.options.filter.wants_task(task) {
+            return;
+        }
+        let comm = task.comm();
+        let known = self.comm.take().filter(|(text, _)| **text == *comm);
+        let comm = known.unwrap_or_else(|| ((*comm).into(), self.texts.number((*comm).into())));
+        let head = [
+            kind,
+            time,
+            task.pid as u64,
+            task.tid as u64,
+            self.comm.insert(comm).1,
+            value,
+            rest.len() as u64,
+        ];
+        out.extend(head.iter().chain(rest).flat_map(|word| word.to_le_bytes()));
+    }
+
+    fn named(&mut self, id: FrameId, resolver: &Resolver) -> &Named {
         self.frames.entry(id).or_insert_with(|| {
             let frame = resolver.frame(id);
             let symbol = frame.symbol().ok();
@@ -109,7 +176,8 @@ impl Worker<'_> {
             let is_wanted = self.options.filter.wants_code([&path, &dso], name.as_deref());
             let mut names = if self.inlines && name.is_some() { frame.inlines() } else { Vec::new() };
             names.push(name.unwrap_or_else(|| nameless(frame, &dso)));
-            (names.into_iter().map(|name| self.texts.number(name)).collect(), is_wanted)
+            let names = names.into_iter().map(|name| self.texts.number(name)).collect();
+            Named { names, is_wanted, is_entry: symbol.is_none_or(|symbol| symbol.start == frame.offset) }
         })
     }
 }
@@ -133,10 +201,30 @@ fn usual_length(context: &SampleContext<'_, '_>) -> u64 {
 struct Thread {
     track: Track,
     comm: u64,
-    /// The open slices' names, outermost first.
-    open: Vec<u64>,
+    /// The open slices of the last stack, outermost first, with its time and its usual length.
+    open: Vec<Name>,
     time: u64,
     length: u64,
+    calls: Calls,
+}
+
+impl Thread {
+    fn show(&mut self, writer: &mut Writer<'_>, stack: &[Name], time: u64, length: u64) -> io::Result<()> {
+        let time = time.max(self.time);
+        // A thread that has missed a sample was not running.
+        if self.length != 0 && time - self.time > self.length.saturating_mul(2) {
+            self.close(writer, 0, self.time + self.length)?;
+        }
+        let shared = self.open.iter().zip(stack).take_while(|(open, new)| open == new).count();
+        self.close(writer, shared, time)?;
+        self.open.extend(&stack[shared..]);
+        (self.time, self.length) = (time, length);
+        stack[shared..].iter().try_for_each(|&name| writer.begin(self.track, time, name))
+    }
+
+    fn close(&mut self, writer: &mut Writer<'_>, kept: usize, time: u64) -> io::Result<()> {
+        self.open.drain(kept..).try_for_each(|_| writer.end(self.track, time))
+    }
 }
 
 struct Slicer<'a, 'w> {
@@ -149,41 +237,52 @@ struct Slicer<'a, 'w> {
 
 impl Slicer<'_, '_> {
     fn take(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let (mut words, mut stack) = (Words::new(bytes, ByteOrder::Little).iter(), Vec::new());
-        while let [Some(time), Some(pid), Some(tid), Some(comm), Some(length), Some(count)] =
-            [(); 6].map(|()| words.next())
-        {
-            stack.clear();
-            stack.extend(words.by_ref().take(count as usize));
+        let (mut words, mut rest, mut stack) =
+            (Words::new(bytes, ByteOrder::Little).iter(), Vec::new(), Vec::new());
+        while words.len() != 0 {
+            let [kind, time, pid, tid, comm, value, count] = [(); 7].map(|()| words.next().unwrap_or(0));
             let key = (pid as i32, tid as i32);
-            let mut thread = self.thread(key, comm)?;
-            let time = time.max(thread.time);
-            // A thread that has missed a sample was not running.
-            if thread.length != 0 && time - thread.time > thread.length.saturating_mul(2) {
-                let end = thread.time + thread.length;
-                self.close(&mut thread, 0, end)?;
+            if kind == kind::EXEC && !self.threads.contains_key(&key) {
+                continue;
             }
-            let shared = thread.open.iter().zip(&stack).take_while(|(open, new)| open == new).count();
-            self.close(&mut thread, shared, time)?;
-            for &number in &stack[shared..] {
-                let name = self.name(number);
-                self.writer.begin(thread.track, time, name)?;
-                thread.open.push(number);
+            rest.clear();
+            rest.extend(words.by_ref().take(count as usize));
+            stack.clear();
+            let numbers = if kind == kind::TRANSFER { &rest[1..3] } else { &rest };
+            stack.extend(numbers.iter().map(|&number| self.name(number)));
+            let mut describe = || self.writer.thread(key.0, key.1, &self.texts.get(comm));
+            let thread = match self.threads.entry(key) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(entry) => {
+                    let track = describe()?;
+                    entry.insert(Thread {
+                        track,
+                        comm,
+                        open: Vec::new(),
+                        time: 0,
+                        length: 0,
+                        calls: Calls::new(track),
+                    })
+                }
+            };
+            if std::mem::replace(&mut thread.comm, comm) != comm {
+                describe()?;
             }
-            self.threads.insert(key, Thread { time, length, ..thread });
+            match (kind, &rest[..]) {
+                (kind::STACK, _) => thread.show(self.writer, &stack, time, value)?,
+                (kind::TRANSFER, &[flags, _, _, target, is_entry, resume]) => {
+                    let (flags, is_entry) = (BranchFlags::from_bits_retain(flags as u32), is_entry != 0);
+                    let (from, to) = (stack[0], stack[1]);
+                    let transfer =
+                        Transfer { time, executed: value, flags, from, to, target, is_entry, resume };
+                    thread.calls.take(self.writer, &transfer)?;
+                }
+                (kind::GAP, _) => thread.calls.lose(self.writer, time, &self.texts.get(value))?,
+                _ => thread.calls.finish(self.writer)?,
+            }
             self.samples += 1;
         }
         Ok(())
-    }
-
-    fn thread(&mut self, key: (i32, i32), comm: u64) -> io::Result<Thread> {
-        let known = self.threads.remove(&key);
-        let track = match &known {
-            Some(thread) if thread.comm == comm => thread.track,
-            _ => self.writer.thread(key.0, key.1, &self.texts.get(comm))?,
-        };
-        let thread = known.unwrap_or(Thread { track, comm, open: Vec::new(), time: 0, length: 0 });
-        Ok(Thread { comm, ..thread })
     }
 
     fn name(&mut self, number: u64) -> Name {
@@ -191,14 +290,10 @@ impl Slicer<'_, '_> {
         *self.names[number as usize].get_or_insert_with(|| self.writer.name(&self.texts.get(number)))
     }
 
-    fn close(&mut self, thread: &mut Thread, kept: usize, time: u64) -> io::Result<()> {
-        thread.open.drain(kept..).try_for_each(|_| self.writer.end(thread.track, time))
-    }
-
-    fn finish(mut self) -> io::Result<u64> {
-        for mut thread in std::mem::take(&mut self.threads).into_values() {
-            let end = thread.time.saturating_add(thread.length);
-            self.close(&mut thread, 0, end)?;
+    fn finish(self) -> io::Result<u64> {
+        for mut thread in self.threads.into_values() {
+            thread.close(self.writer, 0, thread.time.saturating_add(thread.length))?;
+            thread.calls.finish(self.writer)?;
         }
         Ok(self.samples)
     }

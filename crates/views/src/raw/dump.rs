@@ -1,7 +1,9 @@
 //! Each record in hex and decoded, as `-D` prints it.
 
 use std::io;
+use std::sync::mpsc::{Sender, channel};
 
+use ferf_abi::auxtrace::PtInfo;
 use ferf_abi::{
     Attr, AttrFlags, Chunk, Counters, Damage, Description, Malformed, ReadFormat, Record, RecordType,
     SampleId, SampleType, Sideband, Source, misc,
@@ -14,6 +16,9 @@ use super::attr::Names;
 use super::notation::{Hex, hex_digits, record_name};
 use super::stats::Stats;
 use super::{header, sample, sideband, tool_records};
+
+/// Stands where a piece of trace is listed, whose text may be too large to hold. No UTF-8 has this byte.
+const TRACE_MARK: u8 = 0xff;
 
 /// What the dump of any record needs to know about its recording.
 pub(super) struct Dump {
@@ -43,6 +48,9 @@ impl Dump {
 struct Counted<'a> {
     reader: &'a mut Reader,
     stats: Stats,
+    /// The pieces of trace whose records have yet to be written, if it is Intel's.
+    traces: Sender<Vec<u8>>,
+    is_intel: bool,
 }
 
 impl Source for Counted<'_> {
@@ -53,7 +61,15 @@ impl Source for Counted<'_> {
     fn fill(&mut self, chunk: &mut Chunk) -> Result<bool, Damage> {
         let has_records = self.reader.fill(chunk)?;
         let Description { events, order, .. } = self.reader.description();
-        chunk.records(*order).filter(|_| has_records).for_each(|(_, record)| self.stats.add(events, &record));
+        let mut trace = std::mem::take(&mut chunk.trace);
+        for (_, record) in chunk.records(*order).filter(|_| has_records) {
+            self.stats.add(events, &record);
+            match record.kind {
+                RecordType::AUXTRACE_INFO => self.is_intel = matches!(PtInfo::parse(&record), Ok(Some(_))),
+                RecordType::AUXTRACE if self.is_intel => _ = self.traces.send(std::mem::take(&mut trace)),
+                _ => {}
+            }
+        }
         Ok(has_records)
     }
 
@@ -72,12 +88,14 @@ pub fn write_dump(
     with_stats: bool,
 ) -> Result<Option<Damage>, Error> {
     reader.show_compressed_records();
-    let dump = Dump::new(reader, path);
-    let mut counted = Counted { stats: Stats::new(reader), reader };
+    reader.deliver_traces();
+    let (dump, (traces, waiting)) = (Dump::new(reader, path), channel());
+    let mut counted = Counted { stats: Stats::new(reader), reader, traces, is_intel: false };
     let format = |visit: &Visit<'_, '_>, resolver: &mut Resolver, text: &mut Vec<u8>| {
         if !matches!(visit.record.kind, RecordType::COMPRESSED | RecordType::COMPRESSED2) {
             write_record_dump(text, &dump, visit.offset, &visit.record);
         }
+        text.extend((visit.record.kind == RecordType::AUXTRACE).then_some(TRACE_MARK));
         if let Some(context) = &visit.sample {
             let instruction = resolver.instruction(context);
             let frame = resolver.frame(instruction);
@@ -86,13 +104,18 @@ pub fn write_dump(
             put!(text, " ... thread: {}:{}\n ...... dso: {dso}\n", context.task.comm(), context.task.tid);
         }
     };
-    let summary = ordered::run(
-        &mut counted,
-        &Options::default(),
-        Samples::AsRecorded,
-        || format,
-        |text| out.write_all(text),
-    )?;
+    let listing = &mut *out;
+    let write = move |text: &[u8]| {
+        let mut done = 0;
+        for mark in memchr::memchr_iter(TRACE_MARK, text) {
+            listing.write_all(&text[std::mem::replace(&mut done, mark + 1)..mark])?;
+            if let Ok(trace) = waiting.try_recv() {
+                super::trace::write_packets(&trace, |text| listing.write_all(text))?;
+            }
+        }
+        listing.write_all(&text[done..])
+    };
+    let summary = ordered::run(&mut counted, &Options::default(), Samples::AsRecorded, || format, write)?;
     if with_stats {
         counted.stats.write(out, counted.reader)?;
     }

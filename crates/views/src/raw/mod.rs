@@ -22,6 +22,7 @@ mod sideband;
 mod stats;
 mod tool_records;
 mod topology;
+mod trace;
 
 use ferf_abi::{Chunk, Damage, Source};
 
@@ -31,9 +32,10 @@ pub use dump::write_dump;
 pub use events::{EventDetail, write_events};
 pub use header::write_header;
 
-pub(crate) use notation::size_name;
+pub(crate) use notation::{Hex, size_name};
 pub use sideband::write_sideband;
 pub use stats::write_stats;
+pub(crate) use trace::write_trace_error;
 
 /// Visits every chunk that can be read, and returns the damage that ended them, if any.
 fn for_each_chunk(

@@ -35,7 +35,8 @@ pub fn write_details(out: &mut Vec<u8>, record: &Record<'_>) -> Result<(), Malfo
                 put!(out, "... Cap Time Zero   {}\n... Cap Time Short  {}\n", r.u8()?, r.u8()?);
             }
         }
-        RecordType::AUXTRACE_INFO => put!(out, " type: {}", r.u32()?),
+        RecordType::AUXTRACE_INFO => super::trace::write_info(out, record)?,
+        RecordType::AUXTRACE_ERROR => super::trace::write_trace_error(out, record),
         RecordType::AUXTRACE => {
             let AuxTrace { size, offset, reference, index, tid, cpu } = AuxTrace::parse(record)?;
             put!(out, " size: {}  offset: {}  ref: {}", Hex(size), Hex(offset), Hex(reference));

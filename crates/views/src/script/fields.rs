@@ -1,6 +1,7 @@
 //! Which fields `script` prints for each event: perf's defaults, changed by `-F`.
 
 use bitflags::bitflags;
+use ferf_abi::decoded::SYNTH;
 use ferf_abi::{Attr, Event, EventType, SampleType};
 
 bitflags! {
@@ -40,6 +41,10 @@ bitflags! {
         const INSNLEN = 1 << 30;
         const DISASM = 1 << 31;
         const SRCCODE = 1 << 32;
+        const FLAGS = 1 << 33;
+        const IPC = 1 << 34;
+        const CALLINDENT = 1 << 35;
+        const SYNTH = 1 << 36;
     }
 }
 
@@ -72,7 +77,8 @@ const NEEDS: [(Fields, SampleType, &str); 20] = [
 ];
 
 /// The kinds of event that `-F KIND:FIELDS` can name.
-const KINDS: [(&str, EventType); 5] = [
+const KINDS: [(&str, EventType); 6] = [
+    ("synth", SYNTH),
     ("hw", EventType::HARDWARE),
     ("sw", EventType::SOFTWARE),
     ("trace", EventType::TRACEPOINT),
@@ -87,7 +93,7 @@ pub enum FieldError {
     #[error("ferf cannot print the field '{0}'; the fields are {names}", names = field_names())]
     Unknown(String),
     /// A name before a colon that is no kind of event.
-    #[error("'{0}' is no kind of event; put hw, sw, trace, raw or break before the colon")]
+    #[error("'{0}' is no kind of event; put hw, sw, trace, raw, break or synth before the colon")]
     UnknownKind(String),
     /// Names with and without signs.
     #[error("fields with + or - cannot be mixed with fields without; give -F twice")]
@@ -129,6 +135,12 @@ pub struct FieldRequest {
     removed: Fields,
 }
 
+impl FieldRequest {
+    pub(super) fn indents_calls(&self) -> bool {
+        self.added.contains(Fields::CALLINDENT)
+    }
+}
+
 impl std::str::FromStr for FieldRequest {
     type Err = FieldError;
 
@@ -166,6 +178,12 @@ impl std::str::FromStr for FieldRequest {
     }
 }
 
+/// Whether the event's samples are single branches.
+pub(super) fn is_branch(attr: &Attr) -> bool {
+    (attr.kind, attr.config, attr.sample_period) == (EventType::HARDWARE, 4, 1)
+        && attr.sample_type.contains(SampleType::ADDR)
+}
+
 fn default_fields(attr: &Attr, has_stack: bool) -> Fields {
     let memory = Fields::ADDR
         | Fields::DATA_SRC
@@ -176,6 +194,7 @@ fn default_fields(attr: &Attr, has_stack: bool) -> Fields {
     match attr.kind {
         EventType::TRACEPOINT if has_stack => TASK | Fields::TRACE | CODE,
         EventType::TRACEPOINT => TASK | Fields::TRACE,
+        SYNTH => TASK | CODE | Fields::SYNTH,
         EventType::RAW => {
             TASK | CODE | Fields::PERIOD | memory | Fields::DATA_PAGE_SIZE | Fields::CODE_PAGE_SIZE
         }
@@ -192,6 +211,7 @@ pub(super) fn fields_of(
     let (attr, requests) = (&event.attr, &spec.fields);
     let (mut fields, mut requested) =
         (default_fields(attr, shows_stack && requests.is_empty()), Fields::empty());
+    fields.set(Fields::ADDR, fields.contains(Fields::ADDR) || is_branch(attr) && requests.is_empty());
     if spec.is_json {
         fields = fields & super::json::FIELDS | Fields::PID | Fields::IREGS | Fields::UREGS;
     }
@@ -204,7 +224,9 @@ pub(super) fn fields_of(
     }
     for (field, _, needs) in NEEDS.into_iter().filter(|(_, needed, _)| !attr.sample_type.intersects(*needed))
     {
-        if requested.contains(field) && !attr.is_dummy() {
+        // As in perf, events of a trace show what they have of some fields that their attrs lack.
+        let is_excused = attr.is_dummy() || spec.has_trace && !(Fields::IP | Fields::TIME).contains(field);
+        if requested.contains(field) && !is_excused {
             let field = field.iter_names().map(|(name, _)| name.to_lowercase()).collect();
             return Err(FieldError::NotRecorded {
                 event: ferf_abi::printable(event.name.as_bytes()).into(),
@@ -212,7 +234,10 @@ pub(super) fn fields_of(
                 field,
             });
         }
-        fields -= field - requested;
+        // perf shows a CPU of -1 beside the side-band of a thread's trace.
+        if !(spec.has_trace && attr.is_dummy() && field == Fields::CPU) {
+            fields -= field - requested;
+        }
     }
     if let Some((name, _)) = (fields - super::json::FIELDS).iter_names().next().filter(|_| spec.is_json) {
         return Err(FieldError::NotInJson(name.to_lowercase()));

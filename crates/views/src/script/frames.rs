@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::ScriptSpec;
 use super::fields::Fields;
-use crate::digits::{hex, hex16};
+use crate::digits::{hex, hex16, left_aligned};
 use crate::source_line;
 
 /// Bytes of text that a worker keeps before it starts afresh.
@@ -29,6 +29,12 @@ pub(super) enum Form {
     BranchSymbol,
     /// After the address of one end of a branch.
     BranchDso,
+    /// Only its line of source.
+    Line,
+    /// Only its function's name, if it has one.
+    Name,
+    /// Only its binary, before an indented name.
+    Binary,
 }
 
 /// The texts of one worker's frames in one form.
@@ -110,8 +116,8 @@ impl<'a> FrameTexts<'a> {
 
     fn render(&mut self, style: usize, id: FrameId, frame: Frame<'_>) -> Range<u32> {
         let Texts { form, fields, .. } = self.texts[style];
-        let needs_symbol =
-            fields.intersects(Fields::SYM | Fields::DSO) || matches!(form, Form::Stack | Form::BranchSymbol);
+        let needs_symbol = fields.intersects(Fields::SYM | Fields::DSO)
+            || matches!(form, Form::Stack | Form::BranchSymbol | Form::Name);
         let symbol = needs_symbol.then(|| frame.symbol().ok()).flatten();
         let name = symbol.map(|symbol| self.name(frame, symbol));
         let texts = &mut self.texts[style];
@@ -127,6 +133,9 @@ impl<'a> FrameTexts<'a> {
             Form::Data => text.symbol_field(name.as_deref()).dso(),
             Form::BranchSymbol => text.symbol(name.as_deref(), true).dso(),
             Form::BranchDso => text.dso(),
+            Form::Line => text.own_line(),
+            Form::Name => text.text(name.as_deref().unwrap_or_default()),
+            Form::Binary => text.text("(").path().text(")\t"),
         };
         start..texts.bytes.len() as u32
     }
@@ -148,12 +157,16 @@ struct FrameText<'a> {
 
 impl FrameText<'_> {
     fn instruction(&mut self, name: Option<&str>) -> &mut Self {
+        self.address(b' ').symbol_field(name).dso().own_line()
+    }
+
+    fn own_line(&mut self) -> &mut Self {
         let line = self
             .fields
             .contains(Fields::SRCLINE)
             .then(|| self.frame.source().into_iter().next()?.1)
             .flatten();
-        self.address(b' ').symbol_field(name).dso().line(line)
+        self.line(line)
     }
 
     fn stack(&mut self, name: Option<&str>) -> &mut Self {
@@ -202,12 +215,18 @@ impl FrameText<'_> {
         self
     }
 
+    fn path(&mut self) -> &mut Self {
+        let [path, _] = self.frame.dso_names(self.symbol);
+        let Some(width) = self.spec.dso_width else { return self.text(&path) };
+        left_aligned(self.out, &path[..path.floor_char_boundary(width - 1)], width);
+        self
+    }
+
     fn dso(&mut self) -> &mut Self {
         if !self.fields.contains(Fields::DSO) {
             return self;
         }
-        let [path, _] = self.frame.dso_names(self.symbol);
-        self.text(" (").text(&path);
+        self.text(" (").path();
         if self.fields.contains(Fields::DSOFF)
             && self.frame.object.is_some_and(|object| object.is_file() || self.frame.mode == CpuMode::Kernel)
         {

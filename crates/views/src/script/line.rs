@@ -2,13 +2,14 @@
 
 use std::io::Write;
 
+use ferf_abi::decoded::SYNTH;
 use ferf_abi::{Attr, Branch, EventType, Record, RecordType, RegisterBlock, Sideband, misc};
-use ferf_analysis::{FrameId, Resolver, SampleContext, StackEntry, Task, Visit};
+use ferf_analysis::{BranchFlags, FrameId, Resolver, SampleContext, StackEntry, Task, Visit};
 
 use super::code::CodeTexts;
 use super::fields::Fields;
 use super::frames::{Form, FrameTexts};
-use super::{Script, widening};
+use super::{Layout, Script, branch, trace, widening};
 use crate::digits::{decimal, hex, hex16, left_aligned, right_aligned, time, zero_padded};
 use crate::raw;
 
@@ -21,6 +22,9 @@ struct Origin<'a> {
     time: u64,
 }
 
+/// The event, mode, thread, CPU, time and period that the start of a line shows.
+type HeadKey = (usize, u16, i32, i32, u64, u64);
+
 /// One worker's formatter.
 pub(super) struct Printer<'a> {
     script: &'a Script<'a>,
@@ -31,6 +35,8 @@ pub(super) struct Printer<'a> {
     wanted: Vec<Option<bool>>,
     /// The resolver's generation, which `texts` and `wanted` hold for.
     generation: u32,
+    /// The start of the last line from a trace, which many share.
+    head: (Vec<u8>, HeadKey),
 }
 
 impl<'a> Printer<'a> {
@@ -42,6 +48,7 @@ impl<'a> Printer<'a> {
             stack: Vec::new(),
             wanted: Vec::new(),
             generation: 0,
+            head: Default::default(),
         }
     }
 
@@ -56,6 +63,9 @@ impl<'a> Printer<'a> {
         match &visit.sample {
             Some(context) => self.sample(&visit.record, context, resolver, out),
             None if self.script.spec.shown_records.contains(&visit.record.kind) => self.sideband(visit, out),
+            None if visit.record.kind == RecordType::AUXTRACE_ERROR && !self.script.spec.is_json => {
+                raw::write_trace_error(out, &visit.record);
+            }
             None => {}
         }
     }
@@ -79,6 +89,43 @@ impl<'a> Printer<'a> {
         if script.spec.is_json {
             return super::json::write(out, script, context, &mut self.texts, resolver);
         }
+        let key = (context.index, sample.misc, sample.tid, sample.cpu, sample.time, sample.period);
+        if context.traced.is_none() {
+            self.head(out, record, context);
+        } else if self.head.1 == key {
+            out.extend_from_slice(&self.head.0);
+        } else {
+            let start = out.len();
+            self.head(out, record, context);
+            out[start..].clone_into(&mut self.head.0);
+            self.head.1 = key;
+        }
+        if fields.contains(Fields::FLAGS) {
+            trace::write_flags(out, context.traced.map_or(BranchFlags::empty(), |traced| traced.flags));
+        }
+        if layout.is_branch {
+            branch::write(out, layout, context, &mut self.texts, resolver);
+        } else {
+            self.place(out, layout, context, resolver);
+        }
+        if fields.intersects(AFTER_CODE) {
+            self.machine_state(out, fields, context, resolver);
+        }
+        if let Some(traced) = context.traced.filter(|_| fields.contains(Fields::IPC) && !layout.is_branch) {
+            trace::write_ipc(out, traced.ipc);
+        }
+        out.push(b'\n');
+        if fields.contains(Fields::SRCCODE) {
+            let id = resolver.instruction(context);
+            self.code.source(out, sample.tid, id, resolver.frame(id), &script.sources);
+        }
+    }
+
+    /// Everything up to the event's name.
+    #[inline]
+    fn head(&self, out: &mut Vec<u8>, record: &Record<'_>, context: &SampleContext<'_, '_>) {
+        let (layout, sample) = (&self.script.layouts[context.index], context.sample);
+        let fields = layout.fields;
         let origin = Origin {
             task: context.task,
             pid: sample.pid,
@@ -92,6 +139,18 @@ impl<'a> Printer<'a> {
             out.push(b' ');
         }
         out.extend_from_slice(&layout.label);
+    }
+
+    /// The sample's data, and its instruction or its stack.
+    #[inline]
+    fn place(
+        &mut self,
+        out: &mut Vec<u8>,
+        layout: &Layout,
+        context: &SampleContext<'_, '_>,
+        resolver: &mut Resolver,
+    ) {
+        let (fields, sample) = (layout.fields, context.sample);
         if fields.intersects(BEFORE_CODE) {
             self.data(out, fields, context, resolver);
         }
@@ -104,14 +163,6 @@ impl<'a> Printer<'a> {
         } else if fields.contains(Fields::IP) {
             let (style, frame) = (self.texts.style(Form::Instruction, fields), resolver.instruction(context));
             self.texts.write(out, style, StackEntry { address: sample.ip, frame }, resolver);
-        }
-        if fields.intersects(AFTER_CODE) {
-            self.machine_state(out, fields, context, resolver);
-        }
-        out.push(b'\n');
-        if fields.contains(Fields::SRCCODE) {
-            let id = resolver.instruction(context);
-            self.code.source(out, sample.tid, id, resolver.frame(id), &script.sources);
         }
     }
 
@@ -199,6 +250,9 @@ impl<'a> Printer<'a> {
         let (sample, attr) = (context.sample, &context.event.attr);
         if fields.contains(Fields::TRACE) {
             self.script.tracepoints.print(context, out);
+        }
+        if fields.contains(Fields::SYNTH) && attr.kind == SYNTH {
+            trace::write_packet(out, attr.config, sample.raw);
         }
         if fields.contains(Fields::ADDR) {
             out.extend_from_slice(&hex16(sample.addr));
@@ -314,6 +368,7 @@ impl<'a> Printer<'a> {
 }
 
 const BEFORE_CODE: Fields = Fields::TRACE
+    .union(Fields::SYNTH)
     .union(Fields::ADDR)
     .union(Fields::DATA_SRC)
     .union(Fields::WEIGHT)

@@ -1,5 +1,6 @@
 //! `script`: every sample in time order, as perf prints it.
 
+mod branch;
 mod code;
 mod fields;
 mod frames;
@@ -7,6 +8,7 @@ mod json;
 mod line;
 mod registers;
 mod relative;
+mod trace;
 mod widening;
 
 use std::io::Write;
@@ -45,6 +47,17 @@ pub struct ScriptSpec {
     pub is_json: bool,
     /// The other types of record to print.
     pub shown_records: Vec<RecordType>,
+    /// Whether the recording has a hardware trace.
+    pub has_trace: bool,
+    /// The width to which the names of binaries are cut or padded.
+    pub dso_width: Option<usize>,
+}
+
+impl ScriptSpec {
+    /// Whether branches are to be indented, for which their depth must be counted.
+    pub fn indents_calls(&self) -> bool {
+        self.fields.iter().any(FieldRequest::indents_calls)
+    }
 }
 
 /// Why a script could not be printed.
@@ -62,6 +75,7 @@ pub enum ScriptError {
 struct Layout {
     fields: Fields,
     shows_stack: bool,
+    is_branch: bool,
     /// The event's name and a colon, if that is a field.
     label: Vec<u8>,
 }
@@ -104,8 +118,10 @@ pub fn write(
     let mut column = shows(Fields::DATA_SRC).then(widening::Column::default);
     let mut repeats = shows(Fields::SRCCODE).then(code::Repeats::default);
     let mut times = spec.since.map(|since| relative::Times::new(since, spec.nanoseconds));
+    let mut indents = shows(Fields::CALLINDENT).then(trace::Indents::default);
     let sink = |text: &[u8]| {
         let text = times.as_mut().map_or(text, |times| times.subtract(text));
+        let text = indents.as_mut().map_or(text, |indents| indents.pad(text));
         let text = column.as_mut().map_or(text, |column| column.pad(text));
         out.write_all(repeats.as_mut().map_or(text, |repeats| repeats.remove(text)))
     };
@@ -124,7 +140,7 @@ fn layouts(events: &[Event], spec: &ScriptSpec) -> Result<Vec<Layout>, FieldErro
             crate::digits::right_aligned(&mut label, &name(event), width);
             label.extend_from_slice(b": ");
         }
-        Ok(Layout { fields, shows_stack, label })
+        Ok(Layout { fields, shows_stack, is_branch: fields::is_branch(&event.attr) && !shows_stack, label })
     };
     let layouts: Vec<_> = events.iter().map(layout).collect::<Result<_, _>>()?;
     let has_registers = layouts.iter().any(|layout| layout.fields.intersects(Fields::IREGS | Fields::UREGS));

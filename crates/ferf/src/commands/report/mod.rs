@@ -19,6 +19,7 @@ pub use self::call_graph::percentage;
 use self::layout::Fields;
 use super::container::ContainerArgs;
 use crate::input::InputArgs;
+use crate::itrace::{EVERYTHING, ItraceArgs, Usage};
 use crate::output;
 use crate::progress::Progress;
 use crate::selection::{FilterArgs, NamingArgs};
@@ -119,6 +120,8 @@ pub struct Args {
     #[arg(long, conflicts_with = "FilterArgs")]
     stats: bool,
     #[command(flatten)]
+    itrace: ItraceArgs,
+    #[command(flatten)]
     container: ContainerArgs,
     #[command(flatten)]
     filter: FilterArgs,
@@ -139,8 +142,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.resctrl {
         return resctrl::run(args, reader).map(|()| ExitCode::SUCCESS);
     }
-    let spec = args.spec(&reader)?;
     let mut options = args.naming.options()?;
+    options.tracer =
+        args.itrace.tracer(&mut reader, Usage { defaults: ["iyxwpIegG", EVERYTHING], ..Usage::default() })?;
+    let spec = args.spec(&reader)?;
     options.filter = args.filter.filter(&reader)?;
     crate::debuginfod::fetch_hot(&reader, &mut options)?;
     let progress = Progress::show(&mut options);

@@ -1,0 +1,67 @@
+//! Which instructions are sampled.
+
+use super::request::Period;
+
+pub(super) enum Sampler {
+    Counting {
+        period: u64,
+        left: u64,
+    },
+    /// As in perf, the period is a power of two, and a sample is due in each such stretch of the clock.
+    Timed {
+        period: u64,
+        last_stretch: u64,
+        is_running: bool,
+    },
+}
+
+impl Sampler {
+    pub fn new(period: Period) -> Self {
+        match period {
+            Period::Ticks(ticks @ 1..) => {
+                Self::Timed { period: 1 << ticks.ilog2(), last_stretch: 0, is_running: false }
+            }
+            Period::Instructions(period @ 1..) => Self::Counting { period, left: period },
+            _ => Self::Counting { period: 1, left: 1 },
+        }
+    }
+
+    /// Tracing has ended, so the stretches until it resumes are owed no samples.
+    pub fn pause(&mut self) {
+        if let Self::Timed { is_running, .. } = self {
+            *is_running = false;
+        }
+    }
+
+    /// Passes up to `count` instructions that start at `clock`. If one is sampled, stops after it and returns how
+    /// many that makes.
+    #[inline]
+    pub fn pass(&mut self, clock: u64, count: u64) -> Option<u64> {
+        match self {
+            Self::Counting { period, left } if *left <= count => Some(std::mem::replace(left, *period)),
+            Self::Counting { left, .. } => {
+                *left -= count;
+                None
+            }
+            Self::Timed { period, last_stretch, is_running } => {
+                let stretch = |time: u64| time & !(*period - 1);
+                let now = clock.wrapping_add((!*is_running).into());
+                let distance = if stretch(now) < *last_stretch {
+                    *period
+                } else if stretch(now) > *last_stretch && *is_running {
+                    1
+                } else {
+                    *is_running |= stretch(now) > *last_stretch;
+                    *last_stretch = stretch(now);
+                    *period - (now - stretch(now))
+                };
+                (distance <= count).then(|| {
+                    let reached = stretch(clock.wrapping_add(distance));
+                    *last_stretch =
+                        if reached > *last_stretch { reached } else { last_stretch.wrapping_add(*period) };
+                    distance
+                })
+            }
+        }
+    }
+}
