@@ -64,5 +64,5 @@ pub use table::{
     Value,
 };
 pub use timeline::Task;
-pub use tracepoints::{FieldKey, Tracepoints};
 pub use trace::{BadItrace, BranchFlags, Itrace, Traced, Tracer, Undecodable};
+pub use tracepoints::{FieldKey, Tracepoints};

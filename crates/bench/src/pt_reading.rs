@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use ferf_abi::auxtrace::AuxTrace;
-use ferf_abi::{Chunk, RecordType, Source};
+use ferf_abi::{Chunk, Record, RecordType, Source};
 use ferf_intel_pt::{Packet, Parser};
 use ferf_perfdata::{Output, Reader, Writer};
 
@@ -81,11 +81,15 @@ fn repeat(stepped: &Path, repeated: &Path, count: u64) -> anyhow::Result<()> {
         }
         trace.append(&mut chunk.trace);
     }
+    let mut end_of_round = Vec::new();
+    let _always_fits =
+        Record::write(&mut end_of_round, description.order, RecordType::FINISHED_ROUND, 0, |_| {});
     for round in 0..count {
         let (offset, reference) = (round * trace.len() as u64, piece.reference + round * CRYSTAL_CYCLE);
         let chunk = AuxTrace { offset, reference, ..piece }
             .with(delayed(&trace, round * CRYSTAL_CYCLE)?, description.order);
         writer.write_trace(chunk.bytes(), &chunk.trace)?;
+        writer.write(&end_of_round)?;
     }
     writer.finish()?;
     Ok(())

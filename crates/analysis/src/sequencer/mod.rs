@@ -25,6 +25,7 @@ use crate::{Options, Summary};
 const LOOK_AHEAD_AFTER: u64 = 8 << 20;
 /// Bytes held before the oldest are released whatever may follow.
 const MAX_WINDOW: u64 = 2 << 30;
+const MANY_CHUNKS: usize = 32;
 /// Records in one time-ordered batch, and their bytes. Their text is held until it can be written.
 const BATCH_ITEMS: usize = 512;
 const BATCH_BYTES: usize = 256 << 10;
@@ -188,6 +189,10 @@ impl<'a> Sequencer<'a> {
         (held.position, held.oldest, held.newest) = (self.position, oldest, newest);
         self.position += held.chunk.bytes().len() as u64;
         self.newest = self.newest.max(newest);
+        // A record that comes alone, such as that of a piece of trace, must not keep a whole buffer waiting.
+        if self.window.len() > MANY_CHUNKS && held.chunk.filled.end < held.chunk.buffer.len() / 16 {
+            held.chunk.buffer = held.chunk.buffer[..held.chunk.filled.end].to_vec();
+        }
         self.window.push_back(Arc::new(held));
         self.bound_window(number);
         has_untimed

@@ -7,7 +7,7 @@ pub(super) enum Sampler {
         period: u64,
         left: u64,
     },
-    /// As in perf, the period is a power of two, and a sample is due in each such stretch of the clock.
+    /// A sample is due in each stretch of the clock that is a period long.
     Timed {
         period: u64,
         last_stretch: u64,
@@ -17,11 +17,9 @@ pub(super) enum Sampler {
 
 impl Sampler {
     pub fn new(period: Period) -> Self {
-        match period {
-            Period::Ticks(ticks @ 1..) => {
-                Self::Timed { period: 1 << ticks.ilog2(), last_stretch: 0, is_running: false }
-            }
-            Period::Instructions(period @ 1..) => Self::Counting { period, left: period },
+        match (period.stretch(), period) {
+            (Some(period), _) => Self::Timed { period, last_stretch: 0, is_running: false },
+            (_, Period::Instructions(period @ 1..)) => Self::Counting { period, left: period },
             _ => Self::Counting { period: 1, left: 1 },
         }
     }

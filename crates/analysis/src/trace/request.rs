@@ -14,6 +14,13 @@ pub(super) enum Period {
     Nanoseconds(u64),
 }
 
+impl Period {
+    /// The ticks between samples, if they go by time. As in perf, that is a power of two.
+    pub fn stretch(self) -> Option<u64> {
+        if let Self::Ticks(ticks @ 1..) = self { Some(1 << ticks.ilog2()) } else { None }
+    }
+}
+
 impl Default for Period {
     fn default() -> Self {
         Self::Nanoseconds(100_000)

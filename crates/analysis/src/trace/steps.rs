@@ -93,8 +93,11 @@ pub(super) struct Stepper<'a, 'p> {
     wants_runs: bool,
     has_cyc: bool,
     is_ipc_approximate: bool,
-    /// Whether runs need more than counting.
-    is_busy: bool,
+    /// For a period of time, its ticks; and the last such stretch that a whole run has been sent from. No later run
+    /// within that one can be sampled.
+    stretch: Option<(u64, Option<u64>)>,
+    /// Until this many instructions have run, they need only be counted.
+    easy_until: u64,
     is_at_start: bool,
     continues: bool,
     is_on: bool,
@@ -126,7 +129,7 @@ impl<'a, 'p> Stepper<'a, 'p> {
         if request.follows_calls() {
             wanted_branches |= F::CALL | F::RETURN;
         }
-        if request.last_branches.contains(&true) || request.samples_instructions() {
+        if request.last_branches.contains(&true) {
             wanted_branches |= F::BRANCH;
         }
         let mut stepper = Self {
@@ -138,7 +141,8 @@ impl<'a, 'p> Stepper<'a, 'p> {
             wants_runs: request.samples_instructions(),
             has_cyc: tracer.attr.config & tracer.info.cyc_mask != 0,
             is_ipc_approximate: request.is_ipc_approximate,
-            is_busy: true,
+            stretch: tracer.period().stretch().map(|ticks| (ticks, None)),
+            easy_until: 0,
             is_at_start: piece.is_first,
             continues: !piece.is_first,
             is_on: !piece.is_first,
@@ -176,7 +180,7 @@ impl<'a, 'p> Stepper<'a, 'p> {
             to,
             tsc: self.shown.tsc,
             is_estimate: false,
-            clock: self.latest.tsc.wrapping_add(self.executed - self.latest.executed),
+            clock: self.clock(),
             executed: self.executed,
             cycles: if self.is_exact || self.is_ipc_approximate {
                 self.shown.cycles
@@ -227,8 +231,8 @@ impl<'a, 'p> Stepper<'a, 'p> {
                 .max(base.saturating_add(bus_ticks / u64::from(self.program.tracer.config.nominal_ratio)));
         }
         self.has_new_cycles |= before.1 != now.1 || !self.has_cyc;
-        (self.seen, self.latest, self.is_busy) =
-            (now, Reading { tsc, executed: self.executed, cycles }, true);
+        (self.seen, self.latest, self.easy_until) =
+            (now, Reading { tsc, executed: self.executed, cycles }, 0);
     }
 
     /// The flow has come as far as the last packet.
@@ -243,8 +247,9 @@ impl<'a, 'p> Stepper<'a, 'p> {
         self.observe(state);
         self.flush_last();
         self.is_exact = false;
+        let is_wanted = self.wants_runs && self.may_be_sampled(run.count);
         let count_after = self.executed + u64::from(run.count);
-        if self.wants_runs {
+        if is_wanted {
             let mut part = Step { to: 0, ..self.step(Kind::Run, run.start, 0) };
             for (address, len) in run.instructions().take(run.count as usize - 1) {
                 if part.len == RUN_LEN {
@@ -259,12 +264,11 @@ impl<'a, 'p> Stepper<'a, 'p> {
             }
         }
         let is_behind = self.has_new_cycles || self.shown.tsc != self.latest.tsc;
-        let ending =
-            if is_behind || self.wants_runs { self.program.ending(&run, state) } else { Ending::Known };
+        let ending = if is_behind || is_wanted { self.program.ending(&run, state) } else { Ending::Known };
         if ending != Ending::Known {
             self.catch_up();
         }
-        if self.wants_runs {
+        if is_wanted {
             let mut flags = BranchFlags::empty();
             flags.set(BranchFlags::BRANCH | BranchFlags::CONDITIONAL, ending == Ending::Conditional);
             flags.set(BranchFlags::IN_TX, state.in_transaction);
@@ -272,7 +276,29 @@ impl<'a, 'p> Stepper<'a, 'p> {
                 Some(Step { flags, executed: count_after, ..self.step(Kind::Instruction, run.last, 0) });
         }
         self.executed = count_after;
-        self.is_busy = self.wants_runs || is_behind;
+        self.easy_until =
+            if is_wanted || is_behind { 0 } else { self.executed.saturating_add(self.unsampled()) };
+    }
+
+    fn may_be_sampled(&mut self, count: u32) -> bool {
+        let clock = self.clock();
+        let Some((ticks, sent)) = &mut self.stretch else { return true };
+        let [first, last] = [0, u64::from(count) + 1].map(|later| clock.wrapping_add(later) & !(*ticks - 1));
+        let whole = Some(first).filter(|_| first == last);
+        std::mem::replace(sent, whole) != whole || whole.is_none()
+    }
+
+    /// How many more instructions are sure not to be sampled, after one that was not.
+    fn unsampled(&self) -> u64 {
+        match self.stretch {
+            Some((ticks, _)) if self.wants_runs => (ticks - (self.clock() & (ticks - 1))).saturating_sub(1),
+            _ => u64::MAX,
+        }
+    }
+
+    #[inline(always)]
+    fn clock(&self) -> u64 {
+        self.latest.tsc.wrapping_add(self.executed - self.latest.executed)
     }
 
     /// The time that the instructions since the last time-stamp must have taken at least, as perf guesses it.
@@ -305,7 +331,7 @@ impl<'a, 'p> Stepper<'a, 'p> {
         if !has_instruction || flags.contains(F::TRACE_END) && !self.is_exact {
             self.catch_up();
         }
-        self.is_busy = true;
+        self.easy_until = 0;
         if self.is_exact {
             self.exact_cycles = self.shown.cycles;
         }
@@ -322,8 +348,10 @@ impl<'a, 'p> Stepper<'a, 'p> {
         if (from == 0 || from >= kernel_start) && (1..kernel_start).contains(&to) {
             step = self.estimated(step, state);
         }
+        let is_wanted =
+            flags.intersects(self.wanted_branches) || step.is_estimate || step.kind != Kind::Branch;
         // A trace that starts at a PSB was on already.
-        if flags.intersects(self.wanted_branches) && !self.is_at_start {
+        if is_wanted && !self.is_at_start {
             self.push(step);
         }
     }
@@ -349,10 +377,11 @@ impl<'a, 'p> Stepper<'a, 'p> {
 impl Sink for Stepper<'_, '_> {
     #[inline(always)]
     fn run(&mut self, run: Run<'_>, state: &State) {
-        if self.is_busy || (state.tsc, state.cycles) != self.seen {
+        let executed = self.executed + u64::from(run.count);
+        if executed >= self.easy_until || (state.tsc, state.cycles) != self.seen {
             self.run_with_care(run, state);
         } else {
-            self.executed += u64::from(run.count);
+            self.executed = executed;
         }
         self.next = run.last.wrapping_add(run.last_len.into());
     }
@@ -362,7 +391,7 @@ impl Sink for Stepper<'_, '_> {
         use BranchFlags as F;
         const PLAIN: F = F::BRANCH.union(F::CALL).union(F::RETURN).union(F::CONDITIONAL).union(F::IN_TX);
         let (from, to) = (from.unwrap_or(0), to.unwrap_or(0));
-        if self.is_busy || !PLAIN.contains(flags) {
+        if self.easy_until == 0 || !PLAIN.contains(flags) {
             self.branch_with_care(from, to, flags, state);
         } else if flags.intersects(self.wanted_branches) {
             self.push(Step {
