@@ -3,7 +3,7 @@
 use crate::digits;
 
 /// Stands before and after each time in nanoseconds. No name can hold it, since it is a control character.
-const MARK: u8 = 2;
+const MARK: u8 = 4;
 
 /// The line from whose time others are measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
