@@ -12,6 +12,7 @@ mod recorder;
 mod resctrl;
 mod setup;
 mod stacks;
+mod trace;
 
 use std::path::PathBuf;
 
@@ -41,5 +42,6 @@ fn main() -> anyhow::Result<()> {
     pt_reading::run(&setup, &cli.only)?;
     recorder::run(&setup, &cli.only)?;
     resctrl::run(&setup, &cli.only)?;
+    trace::run(&setup, &cli.only)?;
     counting::run(&setup, &cli.only)
 }

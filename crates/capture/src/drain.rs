@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use ferf_abi::{ByteOrder, Chunk, EventSet, Record, RecordType, Records, SampleId, Sideband, misc};
 use ferf_host::{Control, Errno, Host, Stop};
 
-use crate::duplicates::Duplicates;
+use crate::calls::Gaps;
+use crate::duplicates::{Duplicates, retain};
 use crate::lookout::Lookout;
 use crate::opened::Opened;
 use crate::waiting::Watch;
@@ -38,6 +39,8 @@ pub(crate) struct Queue {
     pub dropped: Vec<u64>,
     /// Empties the rings, if deep stacks are observed.
     pub lookout: Option<Lookout>,
+    /// Whether dropped samples are preceded by a mark, as [`Gaps`] makes them.
+    pub marks_gaps: bool,
 }
 
 /// What the thread owns.
@@ -52,6 +55,9 @@ pub(crate) struct Drain {
     /// Whether the end of the last watched thread ends the session.
     pub ends_with_threads: bool,
     pub duplicates: Option<Duplicates>,
+    pub gaps: Option<Gaps>,
+    /// A process whose samples are dropped.
+    pub hidden_pid: Option<i32>,
     pub cuts: Cuts,
     pub last_exec: Instant,
     pub batch: Batch,
@@ -108,6 +114,14 @@ impl Drain {
                 Some(lookout) => lookout.drain(ring, buffer, start),
                 None => ring.drain(buffer, start),
             };
+            self.gaps.iter_mut().for_each(|gaps| gaps.observe(index, &buffer[start..*len]));
+            if let Some(pid) = self.hidden_pid {
+                let is_own = |record: &Record<'_>| {
+                    record.kind == RecordType::SAMPLE
+                        && self.queue.events.sample(record).is_ok_and(|(_, sample)| sample.pid == pid)
+                };
+                *len = start + retain(&mut buffer[start..*len], |record| !is_own(record));
+            }
             if let Some(duplicates) = &mut self.duplicates {
                 *len = start + duplicates.remove(index, &mut buffer[start..*len]);
             }
@@ -132,6 +146,9 @@ impl Drain {
         let mut round = self.watch.as_mut().map(Watch::finish_pass).unwrap_or_default();
         self.bpf.iter().for_each(|bpf| bpf.take(&mut round));
         round.extend(self.inbox.iter().flat_map(crate::Inbox::take));
+        round.extend(
+            self.gaps.iter_mut().flat_map(|gaps| gaps.finish_pass(|| self.opened.lost().iter().sum())),
+        );
         has_records |= !round.is_empty();
         let (Batch { buffer, len, due }, now) = (&mut self.batch, Instant::now());
         if has_records || ends_empty_round {
@@ -176,16 +193,22 @@ impl Queue {
     /// The side-band records, after a LOST record for each event whose samples are left out.
     fn without_samples(&mut self, chunk: &Chunk) -> Vec<u8> {
         let mut losses = vec![(0, 0); self.events.len()];
-        let mut kept = Vec::new();
+        let (mut kept, mut oldest) = (Vec::new(), u64::MAX);
         for (_, record) in chunk.records(ORDER) {
             match self.events.index_of(&record) {
                 Ok(event) if record.kind == RecordType::SAMPLE => {
                     losses[event] = (losses[event].0 + 1, self.events.time(&record));
+                    oldest = oldest.min(losses[event].1);
                 }
                 _ => kept.extend_from_slice(record.bytes),
             }
         }
         let mut out = Vec::new();
+        if self.marks_gaps && oldest != u64::MAX {
+            self.write_loss(0, oldest, |id| Sideband::Lost { id, lost: 0 }, &mut out);
+            let newest = losses.iter().map(|(_, time)| *time).max().unwrap_or(oldest);
+            losses.iter_mut().for_each(|(_, time)| *time = newest);
+        }
         for (event, (lost, time)) in losses.into_iter().enumerate().filter(|(_, (lost, _))| *lost > 0) {
             self.dropped[event] += lost;
             self.write_loss(event, time, |id| Sideband::Lost { id, lost }, &mut out);

@@ -6,6 +6,7 @@
 
 mod bpf;
 mod build_ids;
+mod calls;
 mod clocks;
 mod copies;
 mod counting;
@@ -34,6 +35,7 @@ use std::path::Path;
 use std::{env, io};
 
 pub use build_ids::{BuildIds, Mapped, MappingWatcher};
+pub use calls::SystemCalls;
 pub use clocks::Clocks;
 pub use counting::{Counted, Counting, CountingOptions, count_command};
 pub use inbox::Inbox;

@@ -15,13 +15,14 @@ use ferf_host::{Control, Errno, Host, Stop, machine};
 
 use crate::bpf::BpfEvents;
 use crate::build_ids::{MappingWatcher, stamp};
+use crate::calls::Gaps;
 use crate::drain::{Drain, Queue};
 use crate::duplicates::Duplicates;
 use crate::lookout::{Lookout, StackPointer};
 use crate::opened::Opened;
 use crate::running::Snapshot;
 use crate::waiting::{Waiting, Watch};
-use crate::{BuildIds, Cuts, Error, Remote, Target, Tracing, rings};
+use crate::{BuildIds, Cuts, Error, Remote, SystemCalls, Target, Tracing, rings};
 
 const SMALLEST_QUEUE: u64 = 64 << 20;
 /// More would keep the memory of a stall long after it.
@@ -53,6 +54,10 @@ pub struct Options {
     pub tracing: Tracing,
     /// Whether to describe the machine's BPF programs, if the kernel is sampled and lets this user read them.
     pub follows_bpf: bool,
+    /// How to trace system calls, if the plan has their tracepoints.
+    pub system_calls: Option<SystemCalls>,
+    /// Whether samples of this process are dropped, where whole CPUs are watched.
+    pub hides_own_samples: bool,
 }
 
 /// What has been delivered.
@@ -118,7 +123,12 @@ impl Session {
         let bpf = bpf.map(|bpf| bpf.watch(&mut events, &mut programs)).transpose();
         let bpf =
             bpf.map_err(|error| Error(format!("cannot follow BPF programs: {error}; try --no-bpf-event")))?;
+        if let Some(calls) = &options.system_calls {
+            notices.extend(calls.copy_strings(&host, &mut opened, target, options, &mut events).err());
+        }
         let events = EventSet::new(events);
+        let ring_bytes = opened.rings.pages * host.page_size();
+        let gaps = options.system_calls.as_ref().map(|_| Gaps::new(events.clone(), ring_bytes));
         let mut first = opened.traces.describe(&*host, &opened.plan, target, &mut notices);
         first.extend(snapshot(&*host, &events, target, options, &mut notices));
         first.append(&mut programs);
@@ -137,6 +147,7 @@ impl Session {
             dropped: vec![0; events.len()],
             events: events.clone(),
             lookout: None,
+            marks_gaps: gaps.is_some(),
         };
         let duplicates = opened.may_repeat.then(|| Duplicates::new(events.clone()));
         let (ends_with_threads, cuts) = (target.is_attached(), options.cuts.clone());
@@ -150,6 +161,9 @@ impl Session {
             inbox: None,
             ends_with_threads,
             duplicates,
+            gaps,
+            hidden_pid: (options.hides_own_samples && matches!(target, Target::Cpus { .. }))
+                .then(|| std::process::id() as i32),
             cuts,
             last_exec: Instant::now(),
             batch: Default::default(),

@@ -6,6 +6,7 @@
 
 mod aux_ring;
 mod bpf;
+mod bpf_load;
 pub mod channel;
 pub mod cpu_list;
 #[cfg(feature = "fake")]
@@ -25,6 +26,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use aux_ring::AuxMemory;
+pub use bpf_load::{BpfMap, MapKind, attach_bpf, inner_pid_namespace};
 use ferf_abi::Attr;
 pub use handle::{Handle, Ring, Unread};
 pub use linux::{Linux, clock_now, ticks_now};

@@ -2,7 +2,7 @@
 //!
 //! [`report`], [`folded`] and [`flame_graph`] show a profile; [`script`] prints samples in time order; [`raw`]
 //! shows the container and its records as they are. [`notes`] words what any of them had to leave out.
-//! [`stat`] prints counts, [`annotate`] instructions, and [`perfetto`] writes a timeline.
+//! [`stat`] prints counts, [`annotate`] instructions, [`trace`] system calls, and [`perfetto`] writes a timeline.
 
 pub mod annotate;
 mod digits;
@@ -20,3 +20,4 @@ pub mod script;
 mod sections;
 mod source_line;
 pub mod stat;
+pub mod trace;

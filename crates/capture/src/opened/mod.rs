@@ -23,6 +23,8 @@ pub(crate) struct Opened {
     pub plan: Plan,
     pub rings: Rings,
     pub traces: Traces,
+    /// What adds the text arguments of system calls to the rings.
+    pub strings: Option<crate::calls::Strings>,
     /// Records that were taken from the rings while opening.
     pub early: Vec<u8>,
     /// Whether some threads may have inherited events besides their own.
@@ -212,6 +214,7 @@ impl Attempt<'_> {
             plan,
             rings: Rings::new(pages),
             traces,
+            strings: None,
             early: Vec::new(),
             may_repeat: false,
             has_gaps: false,

@@ -21,6 +21,7 @@ mod resctrl;
 mod sched;
 mod script;
 mod stat;
+mod trace;
 pub mod version;
 
 use std::process::ExitCode;
@@ -39,6 +40,9 @@ pub enum Command {
     /// Count events of a command, running tasks or whole CPUs
     #[command(after_help = stat::EXAMPLES)]
     Stat(Box<stat::Args>),
+    /// Show the system calls of a command, running tasks or whole CPUs
+    #[command(after_help = trace::EXAMPLES)]
+    Trace(Box<trace::Args>),
     /// Show where a recording's samples fell
     Report(Box<report::Args>),
     /// Show the samples on each instruction of native, BPF or JIT code
@@ -88,6 +92,7 @@ impl Command {
             Self::Profile(args) => profile::run(*args),
             Self::Record(args) => record::run(&args),
             Self::Stat(args) => stat::run(*args),
+            Self::Trace(args) => trace::run(*args),
             Self::Report(args) => report::run(&args),
             Self::Annotate(args) => annotate::run(&args),
             Self::Script(args) => script::run(&args),

@@ -32,6 +32,7 @@ mod stat;
 mod stepping;
 mod surviving_names;
 mod tables;
+mod trace;
 mod wall;
 mod whole_stacks;
 

@@ -176,6 +176,10 @@ pub struct Args {
     /// Print nothing but errors
     #[arg(short, long, help_heading = "Output")]
     pub quiet: bool,
+
+    /// Set by `trace record`.
+    #[arg(skip)]
+    pub calls: Option<crate::commands::trace::calls::Calls>,
 }
 
 impl Args {
@@ -322,17 +326,7 @@ impl Args {
     fn stack_method(&self) -> anyhow::Result<Option<CallGraph>> {
         let implied = (self.wants_stacks || self.keep_stacks || self.wall.is_on())
             .then_some(CallGraphMode::Dwarf(None));
-        Ok(match self.call_graph.or(implied) {
-            None | Some(CallGraphMode::None) => None,
-            Some(CallGraphMode::FramePointers(depth)) => Some(CallGraph::FramePointers { depth }),
-            Some(CallGraphMode::Lbr) => Some(CallGraph::LastBranches),
-            Some(CallGraphMode::Dwarf(bytes)) => {
-                let arch =
-                    arch().context("cannot unwind stacks on this architecture; use --call-graph fp")?;
-                let usual = if self.keep_stacks { KEPT_STACK_BYTES } else { UNWOUND_STACK_BYTES };
-                Some(CallGraph::StackCopy { registers: arch.sample_mask(), bytes: bytes.unwrap_or(usual) })
-            }
-        })
+        self.call_graph.or(implied).map_or(Ok(None), |mode| call_graph(mode, self.keep_stacks))
     }
 
     pub fn session_options(&self, host: &dyn Host) -> anyhow::Result<ferf_capture::Options> {
@@ -343,6 +337,8 @@ impl Args {
             ring_bytes: data.map(|size| size.bytes(host.page_size())),
             tracing: self.trace.options(trace.map(|size| size.bytes(host.page_size())))?,
             queue_bytes: None,
+            system_calls: self.calls.as_ref().map(|calls| calls.session.clone()),
+            hides_own_samples: self.calls.is_some(),
             follows_bpf: !self.no_bpf_event,
             waiting: self.wall.session_option(self.clockid, arch()),
             cuts: self.retention.cuts(),
@@ -356,6 +352,20 @@ impl Args {
 fn highest_rate(host: &dyn Host) -> anyhow::Result<u64> {
     let highest = machine::setting(host, "perf_event_max_sample_rate");
     Ok(highest.context("cannot read kernel.perf_event_max_sample_rate")? as u64)
+}
+
+/// What a `--call-graph` asks of the kernel. `keeps_stacks` is whether copies will be stored.
+pub fn call_graph(mode: CallGraphMode, keeps_stacks: bool) -> anyhow::Result<Option<CallGraph>> {
+    Ok(match mode {
+        CallGraphMode::None => None,
+        CallGraphMode::FramePointers(depth) => Some(CallGraph::FramePointers { depth }),
+        CallGraphMode::Lbr => Some(CallGraph::LastBranches),
+        CallGraphMode::Dwarf(bytes) => {
+            let arch = arch().context("cannot unwind stacks on this architecture; use --call-graph fp")?;
+            let usual = if keeps_stacks { KEPT_STACK_BYTES } else { UNWOUND_STACK_BYTES };
+            Some(CallGraph::StackCopy { registers: arch.sample_mask(), bytes: bytes.unwrap_or(usual) })
+        }
+    })
 }
 
 /// The kernel's architecture, which decides how registers are numbered.

@@ -72,6 +72,10 @@ impl Filters {
     ) -> anyhow::Result<()> {
         let mut origins = first..first;
         for (texts, groups) in self.0.iter().zip(specs) {
+            ensure!(
+                texts.is_empty() || !groups.is_empty(),
+                "--filter must follow an -e that names a tracepoint"
+            );
             origins = origins.end..origins.end + groups.iter().map(GroupSpec::event_count).sum::<usize>();
             for event in
                 plan.events_mut().filter(|event| !texts.is_empty() && origins.contains(&event.origin))

@@ -18,7 +18,7 @@ mod trace;
 #[cfg(test)]
 mod trace_tests;
 mod users;
-mod values;
+pub(super) mod values;
 mod wall;
 
 use std::io::{self, Write};
@@ -28,7 +28,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::sync::Arc;
 
 use anyhow::Context;
-pub use args::Args;
+pub use args::{Args, call_graph, elf_machine, stack_pointer};
 use ferf_abi::{ByteOrder, EventSet, Source, printable};
 use ferf_capture::{Session, Target};
 use ferf_events::Plan;
@@ -40,6 +40,7 @@ pub use recorded::Recorded;
 pub use registers::is_register_list;
 use series::Series;
 use stages::Stages;
+pub use wall::CLOCK_MONOTONIC;
 
 use crate::control::Controlled;
 use crate::measured;
@@ -164,5 +165,6 @@ fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
     }
     args.wall.apply(sampling, &mut plan)?;
     args.filters.apply(host, &mut plan, &specs, 0, !args.watches_cpus())?;
+    args.calls.as_ref().map_or(Ok(()), |calls| calls.apply(&mut plan))?;
     Ok(plan)
 }
