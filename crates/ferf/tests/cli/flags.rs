@@ -129,6 +129,8 @@ fn columns_and_times_are_printed_as_perf_prints_them() {
         let [ours, perfs] = [recording.ferf(words), recording.perf(words)].map(|mut tool| stdout(&mut tool));
         assert_same_lines(words, body(&ours), body(&perfs));
     }
+    let annotated = |words| stdout(&mut recording.ferf(words));
+    assert_eq!(annotated("annotate --tui heavy"), annotated("annotate heavy"));
     let path = recording.dir.path().join("calls");
     assert!(stdout(&mut recording.ferf("report -v -s dso")).contains(path.to_str().unwrap()));
     assert_refused(&mut recording.ferf("report -F overhead,sym,sample"), &["put sample before sym"]);

@@ -175,7 +175,6 @@ fn functions_are_chosen_or_refused_with_a_reason() {
         ("--json -n", "--json"),
         ("--max-stack 1", "--max-stack"),
         ("--data-type", "--data-type"),
-        ("--tui", "--tui"),
     ] {
         assert_refused(&mut recording.ferf(&format!("annotate {flags}")), &[said]);
     }
