@@ -19,7 +19,7 @@ use crate::{Error, Group, Mount};
 
 /// The kernel looks at the RMIDs in limbo once a second.
 const LIMBO_PATIENCE: Duration = Duration::from_millis(2500);
-/// How often a group's threads are looked for again, while they keep starting others.
+/// How often a group is gone through again, while it keeps gaining members.
 pub(crate) const MOST_RESCANS: usize = 100;
 
 /// Whose a group is.
@@ -128,8 +128,10 @@ impl Mount {
         // The kernel moves whatever is left to the control group.
         let folder = self.folder(group);
         let removed = match fs::remove_dir(&folder) {
-            // Only where FERF_RESCTRL_ROOT is an ordinary folder.
-            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => fs::remove_dir_all(&folder),
+            // Only where FERF_RESCTRL_ROOT is an ordinary folder, which another program may still be filling.
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                (0..MOST_RESCANS).find_map(|_| fs::remove_dir_all(&folder).ok()).ok_or(error)
+            }
             Err(error) if is_absent(&error) => Ok(()),
             removed => removed,
         };

@@ -53,6 +53,18 @@ fn a_new_groups_files_are_awaited() {
 }
 
 #[test]
+fn a_group_is_removed_while_it_is_being_filled() {
+    let folder = one_counter();
+    let fill = "cd mon_groups/ferf-*; mkdir -p a/b; i=0; while [ $((i += 1)) -lt 2000 ] && true >$i; do :; done 2>&- &";
+    let mut stat = ferf_in(folder.path(), &format!("stat -j -e {BANDWIDTH} sh -c"));
+    assert_eq!(
+        rows(&stat.arg(format!("{fill} sleep 0.01")).output().unwrap()),
+        ["mbm_total_bytes/ unreadable"]
+    );
+    assert_eq!(fs::read_dir(folder.path().join("mon_groups")).unwrap().count(), 0);
+}
+
+#[test]
 fn a_renamed_group_is_ranked_once() {
     let folder = one_counter();
     let root = folder.path();
