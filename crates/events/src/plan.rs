@@ -376,6 +376,15 @@ impl Resolver<'_> {
 }
 
 impl PlannedEvent {
+    pub(crate) fn is_uprobe(&self) -> bool {
+        self.pmu.as_ref().is_some_and(|pmu| pmu.name == "uprobe")
+    }
+
+    /// Its attr as a recording keeps it: without a pointer into this process.
+    pub fn stored_attr(&self) -> Attr {
+        Attr { config1: if self.is_uprobe() { 0 } else { self.attr.config1 }, ..self.attr.clone() }
+    }
+
     /// Whether the event or its group has any of these modifiers.
     pub(crate) fn has_modifier(&self, letters: &str) -> bool {
         self.modifiers.contains(|letter| letters.contains(letter))

@@ -115,13 +115,14 @@ impl Sampling {
             event.attr.flags |= self.excluded;
         }
         let (is_tracer, call_graph) = (event.is_tracer(), event.call_graph.unwrap_or(self.call_graph));
+        let is_uprobe = event.is_uprobe();
         let attr = &mut event.attr;
         self.apply_shared(attr);
         if is_tracer {
             return Rate::Period(1).apply(attr);
         }
         if attr.sample_period == 0 {
-            let is_hook = [EventType::TRACEPOINT, EventType::BREAKPOINT].contains(&attr.kind);
+            let is_hook = is_uprobe || [EventType::TRACEPOINT, EventType::BREAKPOINT].contains(&attr.kind);
             if is_hook && !self.is_rate_chosen { Rate::Period(1) } else { self.rate }.apply(attr);
         }
         if attr.kind == EventType::TRACEPOINT {

@@ -8,6 +8,7 @@ mod itrace;
 mod measured;
 mod monitored;
 mod output;
+mod probed;
 mod progress;
 mod selection;
 mod spelling;

@@ -8,6 +8,7 @@ mod aux_ring;
 mod bpf;
 mod bpf_load;
 pub mod channel;
+mod commands;
 pub mod cpu_list;
 #[cfg(feature = "fake")]
 pub mod fake;
@@ -27,6 +28,7 @@ use std::time::Duration;
 
 pub use aux_ring::AuxMemory;
 pub use bpf_load::{BpfMap, MapKind, attach_bpf, inner_pid_namespace};
+pub use commands::{CommandFile, Sweeper};
 use ferf_abi::Attr;
 pub use handle::{Handle, Ring, Unread};
 pub use linux::{Linux, clock_now, ticks_now};

@@ -41,6 +41,19 @@ impl<'a> Description<'a> {
         Plan::Stop(End::BadRule)
     }
 
+    /// The register and offset of the frame address, unless it takes an expression.
+    pub fn frame_address(&self, address: u64) -> Option<(u16, i64)> {
+        let mut context = Context::new();
+        let mut rows = self.rows(&mut context)?;
+        loop {
+            let row = rows.next_row().ok()??;
+            if row.contains(address) {
+                let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else { return None };
+                return Some((register.0, offset));
+            }
+        }
+    }
+
     /// Evaluates the whole entry, giving each plan with the address at which it ends.
     pub fn each_plan(&self, arch: Arch, context: &mut Context, mut visit: impl FnMut(u64, Plan)) {
         let mut rows = self.rows(context);

@@ -51,6 +51,12 @@ impl CallFrameInfo {
         }
     }
 
+    /// The DWARF register and the distance from it that give the frame address at a virtual address.
+    pub fn frame_address(&self, address: u64) -> Option<(u16, i64)> {
+        let image = self.image().ok()?;
+        self.describe(image, Arch::from_elf_machine(image.machine())?, address)?.frame_address(address)
+    }
+
     pub(crate) fn image(&self) -> Result<&Image, Missing> {
         self.binary.image()
     }

@@ -26,6 +26,8 @@ const NEEDED: [SectionId; 9] = [
 ];
 
 pub(super) struct Files {
+    /// Whether more than [`NEEDED`] is loaded.
+    pub has_all_sections: bool,
     main: Arc<Elf>,
     supplement: Option<Elf>,
     /// Where the binary itself is on this machine.
@@ -41,6 +43,7 @@ impl Files {
     pub(super) fn find(image: &Image) -> Option<Self> {
         let main = image.dwarf_file()?.clone();
         Some(Self {
+            has_all_sections: false,
             supplement: find_supplement(&main, &image.options),
             main,
             binary: image.options.rooted(&image.path),
@@ -72,7 +75,8 @@ impl Files {
     }
 
     fn load<'a>(&self, elf: &'a Elf, name: impl Fn(SectionId) -> Option<&'static str>) -> Sections<'a> {
-        let section = |id| Ok::<_, Infallible>(self.reader(elf, name(id).filter(|_| NEEDED.contains(&id))));
+        let is_wanted = |id| self.has_all_sections || NEEDED.contains(&id);
+        let section = |id| Ok::<_, Infallible>(self.reader(elf, name(id).filter(|_| is_wanted(id))));
         let Ok(sections) = Sections::load(section);
         sections
     }

@@ -68,7 +68,11 @@ impl Lines {
     }
 }
 
-fn file_path<'a>(unit: &Unit<'a>, header: &LineProgramHeader<Reader<'a>>, number: u64) -> Option<Arc<str>> {
+pub(super) fn file_path<'a>(
+    unit: &Unit<'a>,
+    header: &LineProgramHeader<Reader<'a>>,
+    number: u64,
+) -> Option<Arc<str>> {
     let file = header.file(number)?;
     let folder = file.directory(header).and_then(|folder| unit.string(folder)).unwrap_or_default();
     // Folders are relative to the one that the compiler ran in.

@@ -4,19 +4,29 @@
 //! use and once only, so threads wait for each other only when they need the very same piece. The
 //! addr2line crate cannot be shared between threads, and reads line tables even when only names are wanted.
 
+mod entries;
 mod files;
 mod functions;
+mod instances;
 mod lines;
+mod locations;
+mod types;
 mod unit;
+mod variables;
 
 use std::sync::{Arc, OnceLock, PoisonError};
 
 use gimli::{AttributeValue, EndianSlice, RunTimeEndian, UnitOffset};
 
+pub use self::entries::{DebugEntries, EntryId};
 use self::files::Files;
 use self::functions::InlinedCall;
+pub use self::instances::{Instance, Statement};
 use self::lines::Lines;
+pub use self::locations::{Base, Location, Term, Unavailable};
+pub use self::types::{Field, Type};
 use self::unit::{Unit, Units};
+pub use self::variables::Variable;
 use crate::demangle::display_name;
 use crate::ranges::RangeIndex;
 use crate::{Image, SourceFrame};
@@ -133,13 +143,17 @@ impl<'a> Index<'a> {
         self.unlisted.get_or_init(index_unlisted).at(address)
     }
 
+    /// A unit, and the one that has its entries: itself, unless it is a skeleton.
+    fn outer_and_inner(&self, number: usize) -> Option<(&Unit<'a>, &Unit<'a>)> {
+        let outer = self.units.get(number)?;
+        let split =
+            outer.split.get_or_init(|| self.files.split_unit(outer, number, self.units.len()).map(Box::new));
+        Some((outer, split.as_deref().unwrap_or(outer)))
+    }
+
     fn find(&self, address: u64) -> Option<Found<'_, 'a>> {
         self.units_at(address).into_iter().find_map(|number| {
-            let outer = self.units.get(number)?;
-            let split = outer
-                .split
-                .get_or_init(|| self.files.split_unit(outer, number, self.units.len()).map(Box::new));
-            let unit = split.as_deref().unwrap_or(outer);
+            let (outer, unit) = self.outer_and_inner(number)?;
             let function = unit.functions.at(unit, address)?;
             Some(Found { outer, unit, function: function.offset, calls: function.calls_at(unit, address) })
         })

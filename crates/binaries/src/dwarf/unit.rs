@@ -79,7 +79,7 @@ impl<'a> Unit<'a> {
             low_pc: 0,
             str_offsets_base: gimli::DebugStrOffsetsBase::default_for_encoding_and_file(encoding, file_type),
             addr_base: gimli::DebugAddrBase(0),
-            loclists_base: gimli::DebugLocListsBase(0),
+            loclists_base: gimli::DebugLocListsBase::default_for_encoding_and_file(encoding, file_type),
             rnglists_base: gimli::DebugRngListsBase::default_for_encoding_and_file(encoding, file_type),
             line_program: None,
             dwo_id: None,
@@ -94,6 +94,7 @@ impl<'a> Unit<'a> {
                 AttributeValue::DebugStrOffsetsBase(base) => unit.str_offsets_base = base,
                 AttributeValue::DebugAddrBase(base) => unit.addr_base = base,
                 AttributeValue::DebugRngListsBase(base) => unit.rnglists_base = base,
+                AttributeValue::DebugLocListsBase(base) => unit.loclists_base = base,
                 AttributeValue::DwoId(id) => unit.dwo_id = Some(id),
                 AttributeValue::DebugLineRef(offset) => line_table = Some(offset),
                 _ => {}

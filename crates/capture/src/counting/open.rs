@@ -158,7 +158,7 @@ impl Opener<'_> {
             name: event.name.clone(),
             shared_name: asked.shared_name(event),
             origin: event.origin,
-            attr: event.attr.clone(),
+            attr: event.stored_attr(),
             pmu: event.pmu.as_ref().map(|pmu| pmu.name.clone()),
             kind_of_core: group.core_pmu().filter(|_| self.kinds > 1).map(|pmu| pmu.name.clone()),
             cgroup: cgroup_of(self.cgroups, event.origin).cloned(),

@@ -138,7 +138,7 @@ impl Opened {
         let events = groups.flat_map(|(group, instances)| {
             let members = group.events.len();
             group.events.iter().enumerate().map(move |(member, event)| Event {
-                attr: event.attr.clone(),
+                attr: event.stored_attr(),
                 name: event.name.clone(),
                 ids: instances.iter().map(|instance| instance[member].id()).collect(),
                 group: (member == 0 && members > 1).then(|| Group { name: group.name.clone(), members }),

@@ -11,8 +11,10 @@ mod events;
 mod evlist;
 mod export;
 mod inject;
+mod latency;
 mod list;
 mod pmu;
+mod probe;
 mod profile;
 mod pt;
 mod record;
@@ -57,6 +59,12 @@ pub enum Command {
     /// Copy a recording, adding build ids or ELF files for generated code
     #[command(after_help = inject::EXAMPLES)]
     Inject(inject::Args),
+    /// Add, list or remove tracepoints on functions, lines and markers
+    #[command(after_help = probe::EXAMPLES)]
+    Probe(Box<probe::Args>),
+    /// Draw a histogram of a function's durations
+    #[command(after_help = latency::EXAMPLES)]
+    Latency(Box<latency::Args>),
     /// List this machine's events and metrics
     List(list::Args),
     /// Install a vendor's tables of events and metrics
@@ -99,6 +107,8 @@ impl Command {
             Self::Export(args) => export::run(&args),
             Self::Sched(args) => sched::run(args),
             Self::Inject(args) => inject::run(&args),
+            Self::Probe(args) => probe::run(&args),
+            Self::Latency(args) => latency::run(&args),
             Self::List(args) => list::run(&args),
             Self::Events(args) => events::run(args),
             Self::Evlist(args) => evlist::run(args),

@@ -20,6 +20,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("resctrl", &["abi", "host"]),
     ("capture", &["abi", "counts", "host", "events", "kernel-types", "syscalls"]),
     ("stepper", &["abi", "host", "events", "capture", "disasm", "intel-pt"]),
+    ("probes", &["abi", "binaries", "disasm", "host", "unwind"]),
     ("calibrate", &["abi", "host", "events"]),
     ("analysis", &["abi", "kernel-types", "binaries", "disasm", "intel-pt", "unwind"]),
     (

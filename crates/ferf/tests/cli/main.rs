@@ -16,6 +16,7 @@ mod itrace;
 mod jit;
 mod layers;
 mod pmu;
+mod probes;
 mod pt_raw;
 mod raw;
 mod record;

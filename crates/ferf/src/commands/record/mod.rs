@@ -43,7 +43,7 @@ use stages::Stages;
 pub use wall::CLOCK_MONOTONIC;
 
 use crate::control::Controlled;
-use crate::measured;
+use crate::{measured, probed};
 
 pub const EXAMPLES: &str = "Examples:
   ferf record -g ./server --port 80                    a command, with call stacks
@@ -55,7 +55,7 @@ pub const EXAMPLES: &str = "Examples:
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if let Some(block) = args.registers.listed_block() {
         let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
-        let line = registers::available(&host, &plan(&*host, args)?, block)?;
+        let line = registers::available(&host, &plan(&*host, args, &args.event)?, block)?;
         crate::output::to_stdout(|out| writeln!(out, "{line}"))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -78,7 +78,8 @@ pub fn record(args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
 fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow::Result<Recorded> {
     let channel = args.control.open()?;
     let path = args.output.as_deref().unwrap_or(default_output);
-    let mut plan = plan(&*host, args)?;
+    let forms = probed::forms(&*host, &args.event, args.other_target(), &args.command, args.quiet)?;
+    let mut plan = plan(&*host, args, &forms.texts)?;
     let kept_registers = args.registers.apply(&host, &mut plan)?;
     let is_traced = plan.tracer().is_some();
     let output = output::choose(path, args.threads.is_some())?;
@@ -149,10 +150,10 @@ fn record_on(host: Arc<dyn Host>, args: &Args, default_output: &Path) -> anyhow:
     })
 }
 
-fn plan(host: &dyn Host, args: &Args) -> anyhow::Result<Plan> {
+fn plan(host: &dyn Host, args: &Args, events: &[String]) -> anyhow::Result<Plan> {
     let specs = args
         .wall
-        .events(&args.event)
+        .events(events)
         .iter()
         .map(|text| ferf_events::parse_for(host, text))
         .collect::<Result<Vec<_>, _>>()?;

@@ -57,7 +57,7 @@ fn old_kernel(errno: Errno) -> Arc<Fake> {
 
 fn planned(fake: &Arc<Fake>, flags: &str) -> anyhow::Result<Attr> {
     let (args, host) = (args(flags), fake.clone() as Arc<dyn Host>);
-    let mut plan = super::plan(&*host, &args)?;
+    let mut plan = super::plan(&*host, &args, &args.event)?;
     args.registers.apply(&host, &mut plan)?;
     Ok(plan.groups[0].events[0].attr.clone())
 }
@@ -141,7 +141,7 @@ fn a_refusal_says_whether_the_pmu_or_the_cpu_lacks_the_register() {
     let with_apx = planned(&new_kernel("apx"), "-e cpu-clock -I=r17").unwrap_err().to_string();
     assert!(with_apx.contains("the event's PMU lacks it"), "{with_apx}");
     let host = fake as Arc<dyn Host>;
-    let plan = super::plan(&*host, &args("-e cycles")).unwrap();
+    let plan = super::plan(&*host, &args(""), &["cycles".into()]).unwrap();
     let listed = super::registers::available(&host, &plan, RegisterBlock::Interrupt).unwrap();
     assert!(listed.ends_with("R15 SSP XMM YMM ZMM OPMASK"), "{listed}");
 }

@@ -62,8 +62,8 @@ fn args(line: &str) -> anyhow::Result<Args> {
 }
 
 fn plan(fake: &Fake, line: &str) -> Result<Plan, String> {
-    let planned =
-        args(line).and_then(|args| args.session_options(fake).and_then(|_| super::plan(fake, &args)));
+    let planned = args(line)
+        .and_then(|args| args.session_options(fake).and_then(|_| super::plan(fake, &args, &args.event)));
     planned.map_err(|error| error.to_string())
 }
 
@@ -336,7 +336,7 @@ fn rings_shrink_to_what_may_be_locked_filters_reach_every_tracer_and_gaps_are_to
     fake.limit_ring_pages(128);
     let args = args("-e cpu-clock -e intel_pt// --filter filter~lone,~tracestop~twin~#2 -a").unwrap();
     let (options, stop) = (args.session_options(&*fake).unwrap(), ferf_host::Stop::new().unwrap());
-    let (plan, target) = (super::plan(&*fake, &args).unwrap(), args.other_target().unwrap());
+    let (plan, target) = (super::plan(&*fake, &args, &args.event).unwrap(), args.other_target().unwrap());
     let mut session =
         ferf_capture::Session::open(fake.clone(), plan, &target, &options, stop.clone()).unwrap();
     assert!(

@@ -34,7 +34,7 @@ pub struct EventArgs {
     filters: Filters,
     /// Events to count: NAME, SYSTEM:TRACEPOINT, mem:ADDRESS, rCODE, pmu/terms/ or {A,B}, each with :MODIFIERS
     #[arg(short, long)]
-    event: Vec<String>,
+    pub event: Vec<String>,
     /// Add cache events; repeat for more
     #[arg(short, long, action = ArgAction::Count)]
     detailed: u8,

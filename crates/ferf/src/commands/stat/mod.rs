@@ -25,7 +25,7 @@ use ferf_host::{Host, Linux, Stop};
 use results::Results;
 use run::Runner;
 
-use crate::{measured, spelling};
+use crate::{measured, probed, spelling};
 
 pub const EXAMPLES: &str = "Examples:
   ferf stat make                                the usual counts of a command
@@ -52,10 +52,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 fn count(mut args: Args, is_recorded: bool) -> anyhow::Result<ExitCode> {
     args.display.metric_only |= args.events.topdown;
+    let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
+    let mut forms = probed::forms(&*host, &args.events.event, args.other_target(1), &args.command, false)?;
+    args.events.event = std::mem::take(&mut forms.texts);
     let args = &args;
     ensure!(!is_recorded || args.repeat == 1, "a recording holds one run; leave out -r");
     args.check()?;
-    let host: Arc<dyn Host> = Arc::new(Linux::from_environment());
     let watches_cpus = matches!(args.other_target(1), Some(Target::Cpus { .. }));
     let selection = Selection::new(&host, args)?;
     ensure!(
