@@ -10,8 +10,12 @@ use std::path::PathBuf;
 use ferf_host::Host;
 use ferf_host::machine::PMU_FOLDER;
 
+use crate::names::identifier;
 use crate::syntax::{number, unbracketed};
-use crate::{Limits, Probe, Registry, Request, Result, Subject, Temporary, error, find_binary};
+use crate::{
+    Filter, Installed, Limits, Point, Probe, Registry, Request, Result, Subject, Temporary, error,
+    find_binary,
+};
 
 /// Whom the events will watch.
 #[derive(Clone, Debug, Default)]
@@ -98,16 +102,9 @@ impl EventForms {
     fn probe(&mut self, host: &dyn Host, form: &str, audience: &Audience) -> Result<Option<Probe>> {
         let (kind, rest) = form.split_once(':').unwrap_or((form, ""));
         let (files, text) = if kind.contains("sdt_") {
-            let is_added = |it: &crate::Installed| {
-                it.group == kind && (rest.starts_with(&it.event) || rest.contains(['*', '?']))
-            };
-            let is_whole = |it: &crate::Installed| {
-                !rest[it.event.len().min(rest.len())..]
-                    .starts_with(|next: char| next == '_' || next.is_alphanumeric())
-            };
-            if !rest.contains('@')
-                && Registry::open(host)?.installed()?.iter().any(|it| is_added(it) && is_whole(it))
-            {
+            let events = Filter::parse(rest.split([':', '/']).next().unwrap_or_default())?;
+            let is_added = |it: &Installed| it.group == kind && events.passes(&[&it.event]);
+            if !rest.contains('@') && Registry::open(host)?.installed()?.iter().any(is_added) {
                 return Ok(None);
             }
             let named = Request::parse(form)?
@@ -122,10 +119,10 @@ impl EventForms {
         };
         let mut request = Request::parse(text)?;
         if kind == "uretprobe" {
-            request.point = crate::Point::parse(&format!("{}%return", request.point.text))?;
+            request.point = Point::parse(&format!("{}%return", request.point.text))?;
         }
         // One name makes one event of all the places.
-        (request.group, request.event) = (Some("ferf".into()), Some(crate::names::identifier(text, 32)));
+        (request.group, request.event) = (Some("ferf".into()), Some(identifier(text, 32)));
         let mut found = Err(error!("name the file that has the marker, as in {form}@BINARY"));
         for file in &files {
             let probes = Subject::file(file, Limits::default())

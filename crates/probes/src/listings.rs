@@ -41,7 +41,7 @@ impl Subject {
         let own = self.functions(|_, _| true).into_iter().map(|symbol| symbol.shown);
         let markers = self.image().map(|image| image.markers()).unwrap_or_default();
         let markers = markers.into_iter().map(|it| format!("sdt_{}:{}", it.provider, it.name));
-        let all = own.chain(markers).chain(self.listed_functions().map(|(_, name, _)| name.to_owned()));
+        let all = own.chain(markers).chain(self.listed_functions(b" ").map(|(_, name, _)| name.to_owned()));
         all.filter(|name| filter.passes(&[name, &path(name)])).collect()
     }
 

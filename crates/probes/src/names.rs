@@ -19,7 +19,7 @@ pub(crate) struct Wanted<'a> {
     name: &'a str,
     glob: Option<Pattern>,
     /// A word that every mangling of the name holds, so that few names need demangling.
-    word: Finder<'static>,
+    pub word: Finder<'static>,
 }
 
 impl<'a> Wanted<'a> {

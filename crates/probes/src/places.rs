@@ -147,15 +147,12 @@ impl Subject {
     }
 
     fn listed_copies(&self, wanted: &Wanted<'_>) -> Vec<(Fit, Site)> {
-        let fitting = self
-            .listed_functions()
-            .filter(|(_, name, _)| wanted.may_be(name.as_bytes()) && !is_fragment(name));
+        let fitting = self.listed_functions(wanted.word.needle()).filter(|(_, name, _)| !is_fragment(name));
         let fitting: Vec<_> =
             fitting.filter_map(|listed| Some((wanted.fit(listed.1, listed.1)?, listed))).collect();
         let mut counts = BTreeMap::new();
         fitting.iter().for_each(|(_, (_, name, module))| *counts.entry((*name, *module)).or_insert(0) += 1);
-        let text =
-            self.listed_functions().find(|(_, name, _)| *name == "_text").map_or(0, |(address, ..)| address);
+        let text = self.listed_functions(b" _text\n").next().map_or(0, |(address, ..)| address);
         let site = |&(fit, (address, name, module)): &(Fit, (u64, &str, Option<&str>))| {
             let listed = match module {
                 Some(module) => format!("{module}:{name}"),

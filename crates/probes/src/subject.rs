@@ -132,9 +132,16 @@ impl Subject {
         self.functions(|_, at| at == start).into_iter().min_by_key(|symbol| symbol.stored.len())
     }
 
-    /// The running kernel's functions: their addresses, which may be hidden as zero, names and modules.
-    pub(crate) fn listed_functions(&self) -> impl Iterator<Item = (u64, &str, Option<&str>)> {
-        self.listed.lines().filter_map(|line| {
+    /// The running kernel's functions whose lines hold a word: their addresses, which may be hidden as zero, their
+    /// names and their modules.
+    pub(crate) fn listed_functions(&self, word: &[u8]) -> impl Iterator<Item = (u64, &str, Option<&str>)> {
+        let (text, mut end) = (self.listed.as_bytes(), 0);
+        let lines = memchr::memmem::find_iter(text, word).filter_map(move |at| {
+            let start = memchr::memrchr(b'\n', text.get(end..at)?).map_or(end, |before| end + before + 1);
+            end = memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |after| at + after + 1);
+            self.listed.get(start..end)
+        });
+        lines.filter_map(|line| {
             let mut words = line.split_ascii_whitespace();
             let (address, kind, name) =
                 (u64::from_str_radix(words.next()?, 16).ok()?, words.next()?, words.next()?);
@@ -216,7 +223,11 @@ pub fn find_binary(name: &str, mapped: &[PathBuf]) -> Result<PathBuf> {
             [] => {}
             [only] => return Ok(only.clone()),
             [one, other, ..] => {
-                return Err(error!("'{name}' may be {} or {}; give its path", one.display(), other.display()));
+                return Err(error!(
+                    "'{name}' may be {} or {}; give its path",
+                    one.display(),
+                    other.display()
+                ));
             }
         }
     }

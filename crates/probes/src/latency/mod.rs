@@ -157,7 +157,7 @@ impl Subject {
             };
             for step in steps {
                 match (step.branch, step.target) {
-                    (Some(Branch::Return), _) => drop(exits.returns.insert(step.address)),
+                    (Some(Branch::Return), _) => _ = exits.returns.insert(step.address),
                     (Some(Branch::Jump | Branch::Conditional), Some(target)) => {
                         waiting.extend(
                             Some(target)

@@ -8,11 +8,12 @@ use super::{KNOWN, SDT_HEADERS, VALUES, fields, known_fields};
 use crate::ferf;
 
 const KPROBES: &str = r#"
-./ferf probe -a 'test:seek=vfs_llseek offset whence file->f_pos' -a 'test:done=vfs_llseek%return $retval:s64' -a 'test:all=vfs_llsee[k] $params'
-perf probe -l 'test:*'
+cp ferf seek /tmp; cd /tmp
+./ferf probe -a 'test:seek=shmem_file_llseek offset whence file->f_pos' -a 'test:done=shmem_file_llseek%return $retval:s64' -a 'test:all=shmem_file_llsee? $params'
+./ferf probe -l 'test:*'
 ./ferf record -q -e 'test:*' -o /tmp/k.data ./seek
 perf script -i /tmp/k.data -F trace
-./ferf probe 'test:bad=vfs_llseek nothing' 2>&1
+./ferf probe 'test:bad=shmem_file_llseek nothing' 2>&1
 ./ferf probe -d 'test:*'
 cat /sys/kernel/tracing/kprobe_events
 "#;
@@ -23,7 +24,7 @@ fn the_kernel_names_the_arguments_of_a_kprobe() {
     else {
         return;
     };
-    let source = "#include <fcntl.h>\n#include <unistd.h>\nint main(void) { int fd = open(\"/tmp/f\", O_CREAT, 0600); lseek(fd, 4000, 0); lseek(fd, 321, 1); }";
+    let source = "#define _GNU_SOURCE\n#include <sys/mman.h>\n#include <unistd.h>\nint main(void) { int fd = memfd_create(\"f\", 0); lseek(fd, 4000, 0); lseek(fd, 321, 1); }";
     let Some(_) = compile("gcc", folder.path(), "seek.c", source, &["-O2"]) else { return };
     let Some(strip) = program("strip") else { return };
     stdout(
@@ -67,9 +68,10 @@ fn values_are_right_on_arm64() {
     for level in ["0", "2"] {
         let (home, include) = (folder.path().join(level), folder.path().to_str().unwrap());
         fs::create_dir(&home).unwrap();
-        let binary =
-            compile(&compiler, &home, "values.c", VALUES, &["-g", &format!("-O{level}"), "-I", include])
-                .unwrap();
+        // Optimised code would name a global by a relocation, which no probe can follow.
+        let operands = format!("-DSTAP_SDT_ARG_CONSTRAINT={}", if level == "0" { "nor" } else { "nr" });
+        let flags = ["-g", &format!("-O{level}"), "-I", include, &operands];
+        let binary = compile(&compiler, &home, "values.c", VALUES, &flags).unwrap();
         for (number, (probe, _)) in KNOWN.iter().enumerate() {
             let lines = stdout(
                 ferf().args(["probe", "-D", &format!("test:p{level}_{number}={probe}"), "-x"]).arg(&binary),

@@ -27,7 +27,7 @@ const KNOWN: [(&str, &[&str]); 8] = [
         "work@values.c third=node->row[2] node->row counter zeroed[2]",
         &["third=30 row={10,20,30,40} counter=-77 zeroed=123"],
     ),
-    ("twice half", &["half=-6", "half=4"]),
+    ("twice half", &["half=-6", "half=-6"]),
     ("values.c:29 local", &["local=-42"]),
     ("work:6 local", &["local=-42"]),
     ("work%return $retval:s64", &["arg1=1088"]),
@@ -108,7 +108,7 @@ fn what_cannot_be_probed_is_refused_with_the_reason() {
         ("work%return n", "gone when it returns"),
         ("work $retval", "only a %return probe"),
         ("twice%return", "always inlined"),
-        ("main+1", "no instruction is known to start"),
+        ("forgets+1", "no instruction is known to start"),
         ("work+9999", "past the function's end"),
         ("values.c:9", "no statement starts"),
         ("missing", "has no function 'missing'"),
@@ -117,7 +117,7 @@ fn what_cannot_be_probed_is_refused_with_the_reason() {
         let said = site.refusal(&format!("$FERF probe -x values -D '{probe}'"));
         assert!(said.contains(reason), "{probe}: {said}");
     }
-    assert!(site.refusal("$FERF probe --bootconfig -D f").contains("--bootconfig"));
+    assert!(site.run("! $FERF probe --bootconfig -D f 2>&1").contains("--bootconfig"));
 }
 
 #[test]

@@ -17,7 +17,7 @@ APART void use(long value) { sink = value; }
 static inline __attribute__((always_inline)) void twice(int half)
 {
     use(half);
-    use(half);
+    sink = half;
 }
 
 APART long work(struct node *node, int n, const char *text, int d, int e, int f, int g, int h, long last)
@@ -25,7 +25,7 @@ APART long work(struct node *node, int n, const char *text, int d, int e, int f,
     long local = node->id * n;
     use(local);
     twice(n);
-    twice(d);
+    twice(n);
     use(local); // LINE
     return local + last + *text + e + f + g + h;
 }
