@@ -117,7 +117,8 @@ fn time(
     let [stack_pointer, _] =
         Arch::from_uname(&machine).context("this machine's registers are not known")?.pointer_numbers();
     let names = stopwatch.probes.each_ref().map(|probe| format!("{}:{}", probe.group, probe.event));
-    let mut plan = Plan::resolve(&**host, &ferf_events::parse(&names.join(","))?)?;
+    // As a group, the two start and stop at the same moment.
+    let mut plan = Plan::resolve(&**host, &ferf_events::parse(&format!("{{{}}}", names.join(",")))?)?;
     Sampling::default().apply(&mut plan);
     plan.events_mut().for_each(|event| stopwatch.prepare(&mut event.attr, stack_pointer));
     let mut session = Session::open(host.clone(), plan, target, options, stop.clone())?;

@@ -104,9 +104,11 @@ fn jmh_finds_counts_and_samples() {
 fn toplev_reads_a_descriptor_and_a_recording() {
     let Some(desk) = Bench::as_root().and_then(|_| Desk::new()) else { return };
     assert!(desk.shell("perf stat --log-fd 3 true 3>&1 2>/dev/null").contains("task-clock"));
-    for (flags, start) in
-        [("-A --no-merge --percore-show-thread", "CPU0;"), ("--per-core", "S0-D0-C0;"), ("--per-socket", "S0;")]
-    {
+    for (flags, start) in [
+        ("-A --no-merge --percore-show-thread", "CPU0;"),
+        ("--per-core", "S0-D0-C0;"),
+        ("--per-socket", "S0;"),
+    ] {
         let events = "'{software/config=2/,cs}:e,duration_time'";
         let text = desk.shell(&format!("perf stat '-x;' --log-fd 3 -a {flags} -e {events} true 3>&1"));
         assert!(text.starts_with(start) && text.contains(";duration_time;"), "{text}");
