@@ -36,6 +36,7 @@ __attribute__((noinline)) static void flags(void) {
     socklen_t size = sizeof word;
     open(text("a \"quoted\"\033[2J name"), O_RDWR | O_CREAT | O_TRUNC, 0640);
     open_data();
+    ftruncate(40, 0);
     lseek(40, -1, SEEK_END);
     mmap(0, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, 50, 0);
     close(40);
@@ -46,6 +47,9 @@ __attribute__((noinline)) static void flags(void) {
     syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, 1L, 0L, 0L, 0L);
     dup2(open(text("/usr"), O_PATH), 60);
     fchdir(openat(60, text("bin"), O_DIRECTORY));
+    // A path across two pages that this process has not touched.
+    pwrite(50, "/untouched", 11, 4090);
+    chdir((char *) mmap(0, 8192, PROT_READ, MAP_PRIVATE, 50, 0) + 4090);
     chdir(memset(slashes, '/', 4095));
     chdir(memset(slashes, '/', 4096));
     if (!getenv("KNOWN_CALLS_ONLY")) syscall(999, 7L, 0L, 0L, 0L, 0L, 0L);

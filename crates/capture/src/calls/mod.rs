@@ -12,7 +12,7 @@ use ferf_host::{BpfMap, Errno, Handle, Host, MapKind, Subject, attach_bpf, inner
 use ferf_syscalls::{Abi, NUMBERS, strings};
 
 pub(crate) use self::gaps::Gaps;
-use self::programs::{BUFFER_SIZE, Named, Programs};
+use self::programs::{BUFFER_SIZE, Job, Named, Programs};
 use crate::opened::Opened;
 use crate::rings::Place;
 use crate::{Options, Target};
@@ -115,7 +115,6 @@ impl SystemCalls {
         let programs = Programs {
             abi: self.abi,
             masks: &masks,
-            buffer: &BpfMap::new(MapKind::PercpuArray, BUFFER_SIZE, 1)?,
             outputs: &outputs,
             followed: named.map(|named| (&followed, named)),
             namespace: inner_pid_namespace(),
@@ -125,8 +124,13 @@ impl SystemCalls {
             attachments.push(attach_bpf(c"sched_process_exit", &Programs::exit(&followed), false)?);
             attachments.push(attach_bpf(c"sched_process_fork", &programs.fork(&followed), false)?);
         }
-        let attach = |may_sleep| attach_bpf(c"sys_enter", &programs.enter(may_sleep), may_sleep);
-        attachments.push(attach(true).or_else(|_| attach(false))?);
+        let attach = |job| {
+            let buffer = BpfMap::new(MapKind::PercpuArray, BUFFER_SIZE, 1)?;
+            attach_bpf(c"sys_enter", &programs.enter(job, &buffer), job == Job::FaultIn)
+        };
+        // They run in this order. Only new kernels let a program sleep here.
+        attachments.extend(attach(Job::FaultIn).ok());
+        attachments.push(attach(Job::Copy)?);
         // Only now, so that a failure leaves no records of an event that nobody describes.
         for (&cpu, handle) in target.cpus(&online).iter().zip(&handles) {
             opened.rings.connect(Place::Cpu(cpu), handle)?;

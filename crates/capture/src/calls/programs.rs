@@ -29,11 +29,19 @@ pub enum Named {
     Threads,
 }
 
+/// What a program does with each text argument.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Job {
+    /// Waits for its pages, which the call itself is about to do. A program that may sleep cannot write samples.
+    FaultIn,
+    /// Writes it as a sample.
+    Copy,
+}
+
 pub struct Programs<'a> {
     pub abi: Abi,
     /// For each call, a byte for each of the two ABIs with a bit for each text argument.
     pub masks: &'a BpfMap,
-    pub buffer: &'a BpfMap,
     pub outputs: &'a BpfMap,
     /// `None` to follow every task.
     pub followed: Option<(&'a BpfMap, Named)>,
@@ -66,8 +74,8 @@ fn look_up(code: &mut Code, map: &BpfMap) {
 }
 
 impl Programs<'_> {
-    /// For `sys_enter`, which is given the registers and the call's number.
-    pub fn enter(&self, may_sleep: bool) -> Vec<[u8; 8]> {
+    /// For `sys_enter`, which is given the registers and the call's number. It needs a `buffer` of its own.
+    pub fn enter(&self, job: Job, buffer: &BpfMap) -> Vec<[u8; 8]> {
         let mut code = Code::default();
         code.set(6, Reg(1)).load(U64, 1, 6, 8);
         let mut ends = vec![code.jump(If::Above, 1, NUMBERS as i32 - 1)];
@@ -76,7 +84,7 @@ impl Programs<'_> {
         code.load(U8, 7, 0, 0).load(U8, 8, 0, 1).set(1, Reg(7)).alu(Alu::Or, 1, Reg(8));
         ends.push(code.jump(If::Equal, 1, 0));
         ends.extend(self.unless_followed(&mut code));
-        look_up(code.set(1, Imm(0)).store(U32, FRAME, KEY, 1), self.buffer);
+        look_up(code.set(1, Imm(0)).store(U32, FRAME, KEY, 1), buffer);
         ends.push(code.jump(If::Equal, 0, 0));
         code.set(9, Reg(0));
         if let Some((word, mask, value, words)) = compat_layout(self.abi) {
@@ -86,11 +94,11 @@ impl Programs<'_> {
             code.load(U64, 1, 6, 8).store(U32, FRAME, KEY, 1);
             look_up(&mut code, self.masks);
             ends.push(code.jump(If::Equal, 0, 0));
-            self.copy_arguments(code.load(U8, 7, 0, 1), words, true, may_sleep);
+            self.each_argument(code.load(U8, 7, 0, 1), words, true, job);
             ends.push(code.skip());
             code.land([native]);
         }
-        self.copy_arguments(&mut code, argument_words(self.abi), false, may_sleep);
+        self.each_argument(&mut code, argument_words(self.abi), false, job);
         code.land(ends);
         code.finish()
     }
@@ -143,8 +151,8 @@ impl Programs<'_> {
         code.call(Helper::ReadKernel).load(size, 8, FRAME, SPARE);
     }
 
-    /// Writes a sample for each argument that register 7 names, by way of the buffer at register 9.
-    fn copy_arguments(&self, code: &mut Code, words: [i16; PLACES], is_compat: bool, may_sleep: bool) {
+    /// Does the job for each argument that register 7 names, by way of the buffer at register 9.
+    fn each_argument(&self, code: &mut Code, words: [i16; PLACES], is_compat: bool, job: Job) {
         let read = |code: &mut Code| {
             code.set_address(1, 9, HEADER as i16).set(2, Imm(ROOM)).set(3, Reg(8));
             code.call(Helper::ReadUserString).jump(If::Greater, 0, 0)
@@ -156,16 +164,22 @@ impl Programs<'_> {
                 code.alu(Alu::ShiftLeft, 8, Imm(32)).alu(Alu::ShiftRight, 8, Imm(32));
             }
             let is_null = code.jump(If::Equal, 8, 0);
-            let mut successes = vec![read(code)];
-            // The string's page is absent, or the next one is. The call itself is about to fault them in.
-            for is_next in [false, true].into_iter().filter(|_| may_sleep) {
-                code.set_address(1, FRAME, SPARE).set(2, Imm(1)).set(3, Reg(8));
-                if is_next {
-                    code.alu(Alu::Or, 3, Imm(SMALLEST_PAGE - 1)).alu(Alu::Add, 3, Imm(1));
-                }
-                successes.push(read(code.call(Helper::CopyFromUser)));
+            if job == Job::FaultIn {
+                // The string's own page may be absent, and so may the next.
+                let successes = [false, true].map(|is_next| {
+                    let success = read(code);
+                    code.set_address(1, FRAME, SPARE).set(2, Imm(1)).set(3, Reg(8));
+                    if is_next {
+                        code.alu(Alu::Or, 3, Imm(SMALLEST_PAGE - 1)).alu(Alu::Add, 3, Imm(1));
+                    }
+                    code.call(Helper::CopyFromUser);
+                    success
+                });
+                code.land(successes).land([is_unwanted, is_null]);
+                continue;
             }
-            code.set(0, Imm(0)).land(successes).store(U64, 9, 0, 8).store(U32, 9, 8, 0);
+            let success = read(code);
+            code.set(0, Imm(0)).land([success]).store(U64, 9, 0, 8).store(U32, 9, 8, 0);
             let is_impossible = code.jump(If::Above, 0, ROOM);
             code.set(5, Reg(0)).alu(Alu::Add, 5, Imm(HEADER as i32));
             code.set(1, Reg(6)).set_map(2, self.outputs).set_wide(3, u32::MAX.into()).set(4, Reg(9));

@@ -163,6 +163,10 @@ fn arguments_and_results_are_decoded() {
             "exit_group(error_code: 0) = [?]",
         ],
     );
+    // Older kernels let no program wait for a page, and on any, another task's wait can be in the way.
+    if fs::read_to_string("/proc/kallsyms").is_ok_and(|names| names.contains("trace_call_bpf_faultable")) {
+        assert!((0..5).any(|_| place.trace("-e chdir", "flags").contains("\"/untouched\"")));
+    }
     // One path is as long as the kernel takes, and the other too long to be shown whole.
     assert_has(&text, &[&format!("chdir(filename: \"{}\") = 0", "/".repeat(4095))]);
     assert_has(&text, &["chdir(filename: 0x*) = -1 ENAMETOOLONG (File name too long)"]);
