@@ -10,7 +10,7 @@ use crate::setup::{Setup, Tool};
 
 const NAME: &str = "trace: slowdown and lost calls";
 /// Each is one `read` and one `write`.
-const BYTES: usize = 200_000;
+const BYTES: usize = 30_000;
 const RUNS: usize = 3;
 
 pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
