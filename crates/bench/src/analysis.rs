@@ -63,8 +63,19 @@ const REGISTERS: Recording = Recording {
     jobs: &[("script -F uregs", &["script", "-F", "uregs"])],
 };
 
+const SYSTEM_CALLS: Recording = Recording {
+    name: "dd, system calls",
+    file: "system-calls.data",
+    flags: &["-e", "raw_syscalls:*", "-m", "64M"],
+    workload: |_| {
+        Ok(["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=500000"].map(OsString::from).into())
+    },
+    jobs: &[SCRIPT, REPORT],
+};
+
 pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
     table(setup, only, "analysis", &RECORDINGS)?;
+    table(setup, only, "tracepoints", &[SYSTEM_CALLS])?;
     table(setup, only, "registers", &[REGISTERS])
 }
 
@@ -114,7 +125,8 @@ pub fn record(setup: &Setup, recording: &Recording) -> anyhow::Result<PathBuf> {
     if !file.exists() {
         eprintln!("recording {}", recording.name);
         let (mut perf, unfinished) = (setup.command(&setup.perfs[1])?, file.with_extension("part"));
-        perf.args(["record", "-N", "-e", "cpu-clock", "-o"]).arg(&unfinished).args(recording.flags).arg("--");
+        let event = if recording.flags.contains(&"-e") { None } else { Some("-ecpu-clock") };
+        perf.args(["record", "-N", "-o"]).arg(&unfinished).args(event).args(recording.flags).arg("--");
         measure::once(perf.args((recording.workload)(setup)?))?;
         fs::rename(unfinished, &file)?;
     }

@@ -118,6 +118,8 @@ pub(crate) enum Node {
     /// The size in bytes of an array.
     Length(Layout),
     Element(Layout, Box<Expression>),
+    /// The first element of what is left of a fixed array.
+    FixedElement(Layout),
     Cast(Box<Expression>),
     Binary(Operator, Integer, Box<[Expression; 2]>),
     Choice(Box<[Expression; 3]>),
@@ -175,12 +177,22 @@ impl<'a> Record<'a> {
 
 impl Expression {
     /// The value as a number. Without a record, only constant expressions have one.
+    #[inline]
     pub fn number(&self, record: Option<&Record<'_>>) -> Option<u64> {
-        let value = match &self.node {
-            Node::Constant(value) => *value,
-            Node::Field(layout) if layout.is_scalar() => {
-                record?.elements(layout, layout.element.size)?.next()?
+        match (&self.node, record) {
+            (Node::Constant(value), _) => Some(self.integer.convert(*value)),
+            (Node::Field(layout), Some(record)) if layout.is_scalar() => {
+                Some(self.integer.convert(layout.value(record.raw, record.kernel.big_endian)?))
             }
+            (Node::FixedElement(layout), Some(record)) => {
+                Some(self.integer.convert(layout.first().value(record.raw, record.kernel.big_endian)?))
+            }
+            _ => self.computed(record),
+        }
+    }
+
+    fn computed(&self, record: Option<&Record<'_>>) -> Option<u64> {
+        let value = match &self.node {
             Node::Length(layout) => record?.bytes(layout)?.len() as u64,
             Node::Element(layout, index) => {
                 record?.elements(layout, layout.element.size)?.nth(index.number(record)?.try_into().ok()?)?

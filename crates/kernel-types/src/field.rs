@@ -3,6 +3,7 @@
 use crate::expression::Integer;
 
 /// Reads up to eight bytes as a number.
+#[inline]
 pub(crate) fn read_unsigned(bytes: &[u8], big_endian: bool) -> u64 {
     let word = match *bytes {
         [a, b, c, d] => Some((u64::from(u32::from_le_bytes([a, b, c, d])), 32)),
@@ -49,6 +50,17 @@ impl Layout {
         let skipped = u16::try_from(index).ok()?.checked_mul(self.element.size.into())?;
         let (offset, size) = (self.offset.checked_add(skipped)?, self.size.checked_sub(skipped)?);
         (self.storage == Storage::Array && size > 0).then_some(Self { offset, size, ..*self })
+    }
+
+    /// A fixed array's first element, as a field.
+    pub fn first(&self) -> Self {
+        Self { size: self.element.size.into(), storage: Storage::Scalar, ..*self }
+    }
+
+    /// A scalar's value, not yet extended.
+    #[inline]
+    pub fn value(&self, raw: &[u8], big_endian: bool) -> Option<u64> {
+        Some(read_unsigned(raw.get(self.offset.into()..)?.get(..self.size.into())?, big_endian))
     }
 
     /// The field's bytes, if the record holds them all.

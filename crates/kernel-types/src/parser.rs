@@ -206,7 +206,7 @@ impl<'a> Parser<'a> {
         if self.eat("&") {
             let target = self.nested(Self::unary)?;
             let layout = match &target.node {
-                Node::Element(array, index) => array.tail(index.number(None)?)?,
+                Node::FixedElement(tail) => *tail,
                 _ => target.array()?,
             };
             return Some(leaf(Node::Field(layout), self.unsigned_long()));
@@ -222,6 +222,9 @@ impl<'a> Parser<'a> {
         }
         let (array, index) = (primary.array().filter(|array| !array.is_scalar())?, self.expression()?);
         self.expect("]")?;
+        if let Some(tail) = index.number(None).and_then(|index| array.tail(index)) {
+            return Some(leaf(Node::FixedElement(tail), array.element));
+        }
         branch(index.height, Node::Element(array, Box::new(index)), array.element)
     }
 

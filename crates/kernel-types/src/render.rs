@@ -14,7 +14,11 @@ pub(crate) enum Radix {
     UpperHex,
 }
 
+#[inline]
 pub(crate) fn number(value: u64, radix: Radix, out: &mut Vec<u8>) {
+    if value < 8 {
+        return out.push(b'0' + value as u8);
+    }
     let (bits, digits) = match radix {
         Radix::Decimal => return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
         Radix::Octal => (3, b"01234567........"),

@@ -66,6 +66,9 @@ impl Template {
     pub fn print(&self, record: &Record<'_>, symbols: &Symbols<'_>, out: &mut Vec<u8>) {
         for (literal, conversion) in &self.pieces {
             out.extend_from_slice(literal);
+            if conversion.print_plain(record, out).is_some() {
+                continue;
+            }
             render::or_unknown(out, |out| conversion.print(record, symbols, out));
         }
         out.extend_from_slice(&self.tail);
@@ -174,6 +177,17 @@ impl Conversion {
         Some(Self { flags, width, precision, kind, value: arguments.next()? })
     }
 
+    /// Prints a number that needs neither padding nor a prefix, as most are.
+    #[inline]
+    fn print_plain(&self, record: &Record<'_>, out: &mut Vec<u8>) -> Option<()> {
+        let (Kind::Number(integer, radix), None, None) = (&self.kind, &self.width, &self.precision) else {
+            return None;
+        };
+        let value = integer.convert(self.value.number(Some(record))?);
+        self.prefix(value, *integer, *radix).is_empty().then(|| render::number(value, *radix, out))
+    }
+
+    #[inline(never)]
     fn print(&self, record: &Record<'_>, symbols: &Symbols<'_>, out: &mut Vec<u8>) -> Option<()> {
         if let Node::KernelMade(fields) = &self.value.node {
             out.push(b'{');

@@ -138,11 +138,21 @@ fn numbers_agree_with_the_c_compiler() {
 }
 
 #[test]
+fn what_only_the_kernel_can_make_prints_as_its_fields() {
+    assert_eq!(
+        print(r#""%s %d", name(p, REC->small + REC->number), REC->small"#),
+        "{small=-3 number=133} -3"
+    );
+    let least = "({ int x = (REC->number); int y = (128); ((x) < (y) ? (x) : (y)); })";
+    assert_eq!(print(&format!(r#""%d %s", {least}, __print_hex(&REC->comm[2], 2)"#)), "128 5b 32");
+}
+
+#[test]
 fn what_cannot_be_compiled_prints_its_fields() {
     let expected =
         r"small=-3 number=133 where=0xffff000012345678 comm=a\x1b[2J path=/et list=1,770 address=254,";
     for argument in [
-        "kernel_function(REC->number)".to_owned(),
+        "REC->no_such_field".to_owned(),
         format!("{}1{}", "(".repeat(100_000), ")".repeat(100_000)),
         format!("REC->number{}", " + 1".repeat(100_000)),
         format!("{}1", "1 ? 1 : -".repeat(100_000)),

@@ -171,3 +171,54 @@ impl Machine {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn task(tid: i32) -> Named {
+        Named { tid, comm: Default::default(), priority: 120 }
+    }
+
+    fn step(time: u64, cpu: i32, action: Action) -> Step {
+        Step { time, cpu, pid: -1, tid: -1, action }
+    }
+
+    fn switch(time: u64, cpu: i32, from: i32, to: i32) -> Step {
+        step(time, cpu, Action::Switch { previous: task(from), next: task(to), state: 'S', callers: None })
+    }
+
+    /// The wait, the delay and the length of each of task 7's turns.
+    fn turns(steps: &[Step]) -> Vec<[Option<u64>; 3]> {
+        let (mut machine, mut turns) =
+            (Machine { gaps: Gaps::among(steps), ..Machine::default() }, Vec::new());
+        let mut observe = |moment: &Moment<'_>| {
+            if let (7, Happening::Switch { turn, .. }) = (moment.thread.tid, moment.happening) {
+                turns.push([turn.arrival.wait, turn.arrival.delay, turn.run]);
+            }
+            Ok(())
+        };
+        steps.iter().for_each(|step| machine.apply(step, &mut observe).unwrap());
+        turns
+    }
+
+    #[test]
+    fn a_loss_on_another_cpu_hides_the_times_that_span_it() {
+        let wake = |time| step(time, 0, Action::Wake(task(7)));
+        let mut steps = vec![
+            switch(10, 0, 7, 0),
+            wake(20),
+            switch(21, 1, 0, 8),
+            switch(22, 1, 8, 0),
+            switch(50, 0, 0, 7),
+            switch(55, 0, 7, 0),
+            wake(70),
+            switch(73, 0, 0, 7),
+            switch(80, 0, 7, 0),
+        ];
+        assert_eq!(turns(&steps), [[None; 3], [Some(40), Some(30), Some(5)], [Some(18), Some(3), Some(7)]]);
+        // Task 7 may have run on CPU 1 at any time until 60, which is told only after its turn on CPU 0.
+        steps.insert(6, step(60, 1, Action::Lost(4)));
+        assert_eq!(turns(&steps), [[None; 3], [None; 3], [None, Some(3), Some(7)]]);
+    }
+}

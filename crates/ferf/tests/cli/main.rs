@@ -34,6 +34,7 @@ mod stepping;
 mod surviving_names;
 mod tables;
 mod trace;
+mod tracepoints;
 mod wall;
 mod whole_stacks;
 

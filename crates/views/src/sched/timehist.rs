@@ -138,8 +138,8 @@ impl<'a> Timehist<'a> {
     }
 
     /// The time, the CPU and the thread.
-    fn start(&mut self, time: u64, cpu: i32, mark: &str, thread: &Thread) {
-        let (places, name) = (self.places(), label(thread));
+    fn start(&mut self, time: u64, cpu: i32, mark: &str, name: &str) {
+        let places = self.places();
         let line = &mut self.line;
         digits::decimal(line, time / 1_000_000_000, 8);
         line.push(b'.');
@@ -152,12 +152,12 @@ impl<'a> Timehist<'a> {
         }
         self.width = self.width.max(name.len());
         line.push(b' ');
-        left_aligned(line, &name, self.width);
+        left_aligned(line, name, self.width);
         line.push(b' ');
     }
 
     fn aside(&mut self, moment: &Moment<'_>, by: &Thread, mark: &str) {
-        self.start(moment.time, moment.cpu, mark, by);
+        self.start(moment.time, moment.cpu, mark, &label(by));
         pad(&mut self.line, 34);
     }
 
@@ -176,7 +176,8 @@ impl<'a> Timehist<'a> {
         }
         self.runtimes.note_turn(thread, &turn);
         if spec.lines {
-            self.start(end, moment.cpu, if thread.tid == 0 { "i" } else { "s" }, thread);
+            let (mark, name) = if thread.tid == 0 { ("i", "<idle>".into()) } else { ("s", label(thread)) };
+            self.start(end, moment.cpu, mark, &name);
             let _ = self.turn(thread, &turn, next);
         }
     }

@@ -285,7 +285,12 @@ impl Args {
                 (Some(("ireg", name)), _) => {
                     vec![register_column(description, RegisterBlock::Interrupt, name)?]
                 }
-                (_, Some(column)) => vec![column],
+                (_, Some(column)) if column.name == name || name == "sym" => vec![column],
+                // A field's whole name comes before the start of a key's.
+                (_, Some(column)) => fields::columns(description, name)
+                    .ok()
+                    .filter(|own| !own.is_empty())
+                    .unwrap_or(vec![column]),
                 (_, None) => fields::columns(description, name)?,
             };
             ensure!(!named.is_empty(), unknown());
