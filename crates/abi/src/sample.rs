@@ -103,7 +103,15 @@ impl<'a> Sample<'a> {
             let count = r.u64()?;
             self.callchain = r.words(count)?;
         }
-        if COMMON.contains(attr.sample_type) { Ok(()) } else { self.parse_rare_fields(*r, attr) }
+        if has(SampleType::RAW) {
+            let size = r.u32()?;
+            self.raw = r.bytes(size.into())?;
+        }
+        if COMMON.union(SampleType::RAW).contains(attr.sample_type) {
+            Ok(())
+        } else {
+            self.parse_rare_fields(*r, attr)
+        }
     }
 
     #[inline(never)]
@@ -111,10 +119,6 @@ impl<'a> Sample<'a> {
         let has = |field: SampleType| attr.sample_type.intersects(field);
         let word = |r: &mut Reader<'a>, field: SampleType| if has(field) { r.u64() } else { Ok(0) };
         let r = &mut reader;
-        if has(SampleType::RAW) {
-            let size = r.u32()?;
-            self.raw = r.bytes(size.into())?;
-        }
         if has(SampleType::BRANCH_STACK) {
             self.branches = BranchStack::parse(r, attr.branch_sample_type)?;
         }

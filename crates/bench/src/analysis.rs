@@ -66,7 +66,7 @@ const REGISTERS: Recording = Recording {
 const SYSTEM_CALLS: Recording = Recording {
     name: "dd, system calls",
     file: "system-calls.data",
-    flags: &["-e", "raw_syscalls:*", "-m", "64M"],
+    flags: &["-e", "raw_syscalls:*", "-m", "4M"],
     workload: |_| {
         Ok(["dd", "if=/dev/zero", "of=/dev/null", "bs=1", "count=500000"].map(OsString::from).into())
     },

@@ -19,14 +19,42 @@ pub(crate) fn number(value: u64, radix: Radix, out: &mut Vec<u8>) {
     if value < 8 {
         return out.push(b'0' + value as u8);
     }
-    let (bits, digits) = match radix {
-        Radix::Decimal => return out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
-        Radix::Octal => (3, b"01234567........"),
-        Radix::Hex => (4, b"0123456789abcdef"),
-        Radix::UpperHex => (4, b"0123456789ABCDEF"),
-    };
-    let places = (0..=value.max(1).ilog2() / bits).rev();
-    out.extend(places.map(|place| digits[(value >> (place * bits)) as usize & ((1 << bits) - 1)]));
+    match radix {
+        Radix::Decimal if value < 1000 => {
+            let digits = [value / 100, value / 10 % 10, value % 10, 0].map(|digit| b'0' + digit as u8);
+            let count = 1 + usize::from(value >= 10) + usize::from(value >= 100);
+            first_of(&(u32::from_le_bytes(digits) >> (8 * (3 - count))).to_le_bytes(), count, out)
+        }
+        Radix::Decimal => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
+        Radix::Hex => {
+            let skipped = value.leading_zeros() / 4;
+            let high_first = value << (4 * skipped);
+            let digits = u128::from(hex_digits((high_first >> 32) as u32)) << 64
+                | u128::from(hex_digits(high_first as u32));
+            first_of(&digits.to_be_bytes(), 16 - skipped as usize, out)
+        }
+        Radix::Octal => _ = write!(out, "{value:o}"),
+        Radix::UpperHex => _ = write!(out, "{value:X}"),
+    }
+}
+
+/// The eight digits as one number's bytes, made all at once.
+#[inline]
+fn hex_digits(value: u32) -> u64 {
+    const EACH: u64 = u64::MAX / 255;
+    let spread = |parts: u64, bits: u32, mask: u64| (parts | parts << bits) & mask;
+    let nibbles =
+        spread(spread(spread(value.into(), 16, 0xffff_0000_ffff), 8, 0x00ff_00ff_00ff_00ff), 4, 15 * EACH);
+    let letters = (nibbles + 6 * EACH) >> 4 & EACH;
+    nibbles + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'0' - 10)
+}
+
+/// A copy of fixed size is one instruction, where one of varying size is a call.
+#[inline]
+pub(crate) fn first_of<const SIZE: usize>(bytes: &[u8; SIZE], count: usize, out: &mut Vec<u8>) {
+    let end = out.len() + count;
+    out.extend_from_slice(bytes);
+    out.truncate(end);
 }
 
 pub(crate) fn address(value: u64, out: &mut Vec<u8>) {

@@ -35,6 +35,8 @@ struct Conversion {
     precision: Option<Expression>,
     kind: Kind,
     value: Expression,
+    /// The text before it, padded, if that fits.
+    short_literal: Option<[u8; 16]>,
 }
 
 /// Conversions, each after its literal text.
@@ -57,7 +59,9 @@ impl Template {
                 literal.push(b'%');
                 rest = after;
             } else {
-                let conversion = Conversion::parse(&mut rest, &mut arguments, long_size)?;
+                let mut conversion = Conversion::parse(&mut rest, &mut arguments, long_size)?;
+                let padded = std::array::from_fn(|index| literal.get(index).copied().unwrap_or(0));
+                conversion.short_literal = Some(padded).filter(|padded| literal.len() <= padded.len());
                 pieces.push((std::mem::take(&mut literal), conversion));
             }
         }
@@ -65,7 +69,10 @@ impl Template {
 
     pub fn print(&self, record: &Record<'_>, symbols: &Symbols<'_>, out: &mut Vec<u8>) {
         for (literal, conversion) in &self.pieces {
-            out.extend_from_slice(literal);
+            match &conversion.short_literal {
+                Some(padded) => render::first_of(padded, literal.len(), out),
+                None => out.extend_from_slice(literal),
+            }
             if conversion.print_plain(record, out).is_some() {
                 continue;
             }
@@ -174,7 +181,7 @@ impl Conversion {
             b'p' => Kind::Pointer(Pointer::parse(take_while(rest, |byte| byte.is_ascii_alphanumeric()))),
             _ => return None,
         };
-        Some(Self { flags, width, precision, kind, value: arguments.next()? })
+        Some(Self { flags, width, precision, kind, value: arguments.next()?, short_literal: None })
     }
 
     /// Prints a number that needs neither padding nor a prefix, as most are.

@@ -39,7 +39,7 @@ pub(crate) struct Kernel {
 /// The tracepoint formats of one recording.
 #[derive(Debug)]
 pub struct TracingData {
-    formats: HashMap<u64, Format>,
+    formats: BTreeMap<u64, Format>,
 }
 
 impl TracingData {
