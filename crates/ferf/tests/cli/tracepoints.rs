@@ -125,6 +125,8 @@ fn both_perfs_print_every_form_of_recording() {
             );
         }
     }
+    let counted = site.run("$FERF stat record -e syscalls:sys_enter_lseek ./calls 5; ./new stat report 2>&1");
+    assert!(words(&counted).contains(" 15 syscalls:sys_enter_lseek"), "{counted}");
     let stacks = site.run(&format!("{record} -g ./calls 5; ./new script"));
     assert_eq!(stacks.matches(" seeker+").count(), 5, "{stacks}");
 

@@ -130,7 +130,9 @@ impl Runner<'_> {
         let setup = Setup { scope, interval: self.args.interval_print, is_unscaled, threads };
         let mut counters = self.wanted(counting.counters().to_vec());
         counters.sort_by_key(|counter| counter.origin);
-        Recording::create(file, Topology::of(&*self.host).features, setup, &counters)
+        let mut features = Topology::of(&*self.host).features;
+        features.tracing_data = self.selection.plan.plan.tracing_data(&*self.host)?;
+        Recording::create(file, features, setup, &counters)
     }
 
     /// Leaves out the events that nobody named and the machine lacks.
