@@ -232,7 +232,9 @@ impl<'a> Flags<'a> {
 
 /// The command that a word names or begins. clap decides whether a prefix will do.
 fn subcommand<'a>(command: &'a Command, word: &str) -> Option<&'a Command> {
-    let mut begun = command.get_subcommands().filter(|inner| inner.get_name().starts_with(word));
+    let may_be_program = command.get_positionals().next().is_some();
+    let mut begun =
+        command.get_subcommands().filter(|inner| !may_be_program && inner.get_name().starts_with(word));
     command.find_subcommand(word).or_else(|| begun.next().filter(|_| begun.next().is_none()))
 }
 
