@@ -24,8 +24,7 @@ pub fn run(setup: &Setup, only: &str) -> anyhow::Result<()> {
         let traced = median(|| {
             let seconds = copy_seconds(trace(setup, tool)?)?;
             let text = fs::read_to_string(setup.dir.join("trace.txt"))?;
-            let seen =
-                text.lines().filter(|line| line.contains("count: 1)") && line.ends_with("= 1")).count();
+            let seen = text.lines().filter(|line| is_copy(line)).count();
             missing = missing.max((2 * BYTES).saturating_sub(seen));
             Ok(seconds)
         })?;
@@ -39,6 +38,10 @@ fn trace(setup: &Setup, tool: &Tool) -> anyhow::Result<Command> {
     let mut command = setup.command(tool)?;
     command.args(["trace", "-o", "trace.txt", "--"]);
     Ok(command)
+}
+
+fn is_copy(line: &str) -> bool {
+    (line.contains(" read(") || line.contains(" write(")) && line.ends_with("= 1")
 }
 
 /// The time of the copy as `dd` itself tells it, which leaves out the tracer's start and end.
