@@ -39,7 +39,7 @@ pub(crate) struct Kernel {
 /// The tracepoint formats of one recording.
 #[derive(Debug)]
 pub struct TracingData {
-    formats: BTreeMap<u64, Format>,
+    formats: foldhash::HashMap<u64, Format>,
 }
 
 impl TracingData {
@@ -74,6 +74,7 @@ impl TracingData {
     }
 
     /// The format of the tracepoint whose attr has this `config`.
+    #[inline]
     pub fn format(&self, id: u64) -> Option<&Format> {
         self.formats.get(&id)
     }

@@ -8,6 +8,9 @@ use crate::timeline::{Stamp, Timeline};
 use crate::trace::{Decoded, DecodedBatch};
 use crate::{Filter, Summary, Task, Traced};
 
+/// Events take turns, as entries and exits do, and a change of layout means clearing a whole sample.
+const PARSED_SLOTS: usize = 4;
+
 /// A chunk that has been scanned.
 #[derive(Debug, Default)]
 pub(super) struct Held {
@@ -95,7 +98,7 @@ impl Batch {
         }
         // Time order interleaves the threads that ran at once, so several are kept at hand.
         let mut tasks: [Task<'a>; 16] = std::array::repeat(self.timeline.task(-1, -1, Stamp::default()));
-        let mut parsed = (usize::MAX, Sample::default());
+        let mut parsed = [(usize::MAX, Sample::default()); PARSED_SLOTS];
         let mut each = |held: &Held, offset: usize, record: Record<'a>, amendment: Option<&'a Amendment>| {
             let (position, offset) = (held.position + offset as u64, held.chunk.offset_of(offset));
             if record.kind != RecordType::SAMPLE {
@@ -103,11 +106,10 @@ impl Batch {
                 task.seek(task.pid, task.tid, Stamp { time: description.events.time(&record), position });
                 return visit(Visit { record, offset, sample: None, task });
             }
-            let index = match parse_sample(&mut parsed, description, &record, amendment) {
-                Ok(index) => index,
+            let (index, sample) = match parse_sample(&mut parsed, description, &record, amendment) {
+                Ok(parsed) => parsed,
                 Err(cause) => return summary.count_malformed(offset, cause),
             };
-            let sample = &parsed.1;
             if filter.selects(sample) {
                 let task = &mut tasks[sample.tid as usize % 16];
                 let walked_at =
@@ -176,21 +178,22 @@ impl Batch {
     }
 }
 
-/// Reads a sample into `parsed`, which remembers whose layout it last held, and returns its event.
-#[inline]
-fn parse_sample<'a>(
-    parsed: &mut (usize, Sample<'a>),
+/// Reads a sample into one of `slots`, each of which remembers whose layout it last held, and returns its event.
+#[inline(always)]
+fn parse_sample<'s, 'a>(
+    slots: &'s mut [(usize, Sample<'a>); PARSED_SLOTS],
     description: &Description,
     record: &Record<'a>,
     amendment: Option<&'a Amendment>,
-) -> Result<usize, Malformed> {
+) -> Result<(usize, &'s Sample<'a>), Malformed> {
     let index = description.events.index_of(record)?;
+    let parsed = &mut slots[index % PARSED_SLOTS];
     if parsed.0 != index {
         *parsed = (index, Sample::default());
     }
     let sample = &mut parsed.1;
     sample.parse_over(record, &description.events[index].attr)?;
-    let Some(amendment) = amendment else { return Ok(index) };
+    let Some(amendment) = amendment else { return Ok((index, sample)) };
     if let Some((callchain, _)) = &amendment.callchain {
         sample.callchain = Words::new(callchain, record.order);
     }
@@ -199,5 +202,5 @@ fn parse_sample<'a>(
     }
     let (index, period) = amendment.reading.unwrap_or((index, sample.period));
     sample.period = period;
-    Ok(index)
+    Ok((index, sample))
 }

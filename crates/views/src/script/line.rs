@@ -1,5 +1,6 @@
 //! One record as `script` prints it.
 
+use std::borrow::Cow;
 use std::io::Write;
 
 use ferf_abi::decoded::SYNTH;
@@ -25,6 +26,11 @@ struct Origin<'a> {
 /// The event, mode, thread, CPU, time and period that the start of a line shows.
 type HeadKey = (usize, u16, i32, i32, u64, u64);
 
+/// The fields, the address of the name, and the process, thread and CPU that a line begins with.
+type WhoKey = (Fields, usize, i32, i32, i32);
+const WHO_SLOTS: usize = 16;
+const WHO_ROOM: usize = 48;
+
 /// One worker's formatter.
 pub(super) struct Printer<'a> {
     script: &'a Script<'a>,
@@ -37,6 +43,8 @@ pub(super) struct Printer<'a> {
     generation: u32,
     /// The start of the last line from a trace, which many share.
     head: (Vec<u8>, HeadKey),
+    /// How some threads' last lines began: the text, padded, and its length.
+    who: [Option<(WhoKey, [u8; WHO_ROOM], usize)>; WHO_SLOTS],
 }
 
 impl<'a> Printer<'a> {
@@ -49,6 +57,7 @@ impl<'a> Printer<'a> {
             wanted: Vec::new(),
             generation: 0,
             head: Default::default(),
+            who: [None; WHO_SLOTS],
         }
     }
 
@@ -123,7 +132,7 @@ impl<'a> Printer<'a> {
 
     /// Everything up to the event's name.
     #[inline]
-    fn head(&self, out: &mut Vec<u8>, record: &Record<'_>, context: &SampleContext<'_, '_>) {
+    fn head(&mut self, out: &mut Vec<u8>, record: &Record<'_>, context: &SampleContext<'_, '_>) {
         let (layout, sample) = (&self.script.layouts[context.index], context.sample);
         let fields = layout.fields;
         let origin = Origin {
@@ -178,30 +187,28 @@ impl<'a> Printer<'a> {
     }
 
     #[inline]
-    fn start(&self, out: &mut Vec<u8>, event: usize, origin: &Origin<'_>, record: &Record<'_>) {
+    fn start(&mut self, out: &mut Vec<u8>, event: usize, origin: &Origin<'_>, record: &Record<'_>) {
         let layout = &self.script.layouts[event];
         let fields = layout.fields;
-        if fields.contains(Fields::COMM) {
-            let width = if layout.shows_stack && fields.contains(Fields::IP) { 0 } else { 16 };
-            right_aligned(out, &origin.task.living_comm(), width);
-            out.push(b' ');
-        }
-        if fields.contains(Fields::PID | Fields::TID) {
-            decimal(out, origin.pid, 7);
-            out.push(b'/');
-            left_aligned(out, itoa::Buffer::new().format(origin.tid), 7);
-            out.push(b' ');
-        } else if fields.intersects(Fields::PID | Fields::TID) {
-            decimal(out, if fields.contains(Fields::PID) { origin.pid } else { origin.tid }, 7);
-            out.push(b' ');
-        }
-        if fields.contains(Fields::CPU) {
-            out.push(b'[');
-            match u32::try_from(origin.cpu) {
-                Ok(cpu @ ..1000) => zero_padded::<3>(out, cpu),
-                _ => drop(write!(out, "{:03}", origin.cpu)),
+        let mut shown = fields & (Fields::COMM | Fields::PID | Fields::TID | Fields::CPU | Fields::IP);
+        shown.set(Fields::IP, layout.shows_stack && fields.contains(Fields::IP));
+        // A recording's names are interned, so one address always holds one name.
+        let name = if let Cow::Borrowed(name) = origin.task.living_comm() { name.as_ptr().addr() } else { 0 };
+        let key = (shown, name, origin.pid, origin.tid, origin.cpu);
+        let start = out.len();
+        match &mut self.who[origin.tid as usize % WHO_SLOTS] {
+            Some((known, text, len)) if *known == key && name != 0 => {
+                out.extend_from_slice(text);
+                out.truncate(start + *len);
             }
-            out.extend_from_slice(b"] ");
+            slot => {
+                write_who(out, shown, origin);
+                let (mut text, len) = ([0; WHO_ROOM], out.len() - start);
+                *slot = text
+                    .get_mut(..len)
+                    .map(|text| text.copy_from_slice(&out[start..]))
+                    .map(|()| (key, text, len));
+            }
         }
         if fields.contains(Fields::MISC) {
             left_aligned(out, &misc_letters(record), 6);
@@ -215,7 +222,7 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn sideband(&self, visit: &Visit<'_, '_>, out: &mut Vec<u8>) {
+    fn sideband(&mut self, visit: &Visit<'_, '_>, out: &mut Vec<u8>) {
         let (record, events) = (&visit.record, &self.script.description.events);
         if let Some((event, id)) = record.kind.is_kernel().then(|| events.sample_id(record).ok()).flatten() {
             let (pid, tid, own_time) = match Sideband::parse(record) {
@@ -404,4 +411,31 @@ fn misc_letters(record: &Record<'_>) -> String {
     };
     let letters = [(1, 'K'), (2, 'U'), (3, 'H'), (4, 'G'), (5, 'g')].iter().chain(by_type);
     letters.filter(|(bits, _)| record.misc & bits == *bits).map(|(_, letter)| letter).collect()
+}
+
+/// The thread and the CPU. `IP` among the fields says that a stack follows.
+#[inline(never)]
+fn write_who(out: &mut Vec<u8>, fields: Fields, origin: &Origin<'_>) {
+    if fields.contains(Fields::COMM) {
+        let width = if fields.contains(Fields::IP) { 0 } else { 16 };
+        right_aligned(out, &origin.task.living_comm(), width);
+        out.push(b' ');
+    }
+    if fields.contains(Fields::PID | Fields::TID) {
+        decimal(out, origin.pid, 7);
+        out.push(b'/');
+        left_aligned(out, itoa::Buffer::new().format(origin.tid), 7);
+        out.push(b' ');
+    } else if fields.intersects(Fields::PID | Fields::TID) {
+        decimal(out, if fields.contains(Fields::PID) { origin.pid } else { origin.tid }, 7);
+        out.push(b' ');
+    }
+    if fields.contains(Fields::CPU) {
+        out.push(b'[');
+        match u32::try_from(origin.cpu) {
+            Ok(cpu @ ..1000) => zero_padded::<3>(out, cpu),
+            _ => drop(write!(out, "{:03}", origin.cpu)),
+        }
+        out.extend_from_slice(b"] ");
+    }
 }
