@@ -186,7 +186,7 @@ impl Setup {
             "--target-dir".into(),
             self.fresh_folder(folder)?.into(),
         ];
-        let words = [env!("CARGO"), "build", "--quiet", "--offline", "--locked", "-p", "ferf-analysis", flag]
+        let words = [env!("CARGO"), "build", "--quiet", "--offline", "--locked", "-p", "ferf-binaries", flag]
             .into_iter();
         Ok(words.map(OsString::from).chain(paths).collect())
     }
