@@ -29,7 +29,7 @@ struct Addresses {
 }
 
 impl Addresses {
-    #[inline]
+    #[inline(always)]
     fn resolve(&mut self, task: &Task<'_>, mode: CpuMode, address: u64, is_return: bool) -> FrameId {
         let key: Option<CacheKey> =
             task.epoch(mode).map(|epoch| (address, epoch ^ Epoch::from(is_return) << 31));

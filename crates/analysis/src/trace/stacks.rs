@@ -26,7 +26,7 @@ impl Stack {
         self.calls.len() as u32
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn follow(&mut self, step: &Step, run: u64, kept_branches: usize) {
         if self.run != run {
             *self = Self { run, ..Self::default() };

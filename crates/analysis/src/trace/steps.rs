@@ -135,7 +135,7 @@ impl<'a, 'p> Stepper<'a, 'p> {
         let mut stepper = Self {
             program,
             sender: Some(sender),
-            steps: Vec::new(),
+            steps: Vec::with_capacity(piece.range.len().min(BLOCK_LEN)),
             piece,
             wanted_branches,
             wants_runs: request.samples_instructions(),
@@ -479,6 +479,19 @@ impl Sink for Stepper<'_, '_> {
         }
         self.catch_up();
         self.push(self.estimated(self.step(Kind::Gap(loss), gap.address.unwrap_or(self.next), 0), state));
+    }
+
+    #[inline(always)]
+    fn skippable(&self, state: &State) -> u64 {
+        if self.wanted_branches.contains(BranchFlags::BRANCH) || (state.tsc, state.cycles) != self.seen {
+            return 0;
+        }
+        self.easy_until.saturating_sub(self.executed)
+    }
+
+    #[inline(always)]
+    fn skip(&mut self, count: u64, next: u64) {
+        (self.executed, self.next) = (self.executed + count, next);
     }
 
     fn is_done(&self) -> bool {

@@ -14,7 +14,7 @@ const MOST_INSTRUCTIONS: u16 = 256;
 const MOST_BLOCKS: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct BlockId(u32);
+pub struct BlockId(pub u32);
 
 /// A space and a mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -40,6 +40,11 @@ pub enum Ending {
 }
 
 impl Ending {
+    /// Whether the next block is known without a packet.
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Jump | Self::Call | Self::Plain | Self::PtWrite | Self::MovToCr3)
+    }
+
     #[inline]
     pub fn flags(self) -> BranchFlags {
         match self {
@@ -105,11 +110,9 @@ impl IndexMut<BlockId> for Blocks {
 }
 
 impl Blocks {
-    /// May forget every id.
-    pub fn trim(&mut self) {
-        if self.blocks.len() > MOST_BLOCKS {
-            *self = Self::default();
-        }
+    /// Whether it is time to start afresh.
+    pub fn is_full(&self) -> bool {
+        self.blocks.len() > MOST_BLOCKS
     }
 
     #[inline]

@@ -1,13 +1,15 @@
 //! Turns packets and code into instructions, branches, events and times.
 //!
 //! Packets drive it: each one moves the flow as far as it proves, and no further. `packets` decides what a packet
-//! means, `walk` follows the code through the cache in `blocks`, and `psb` handles the points of synchronisation.
+//! means, `walk` follows the code through the cache in `blocks`, `strides` is its short cut from call to call, and `psb`
+//! handles the points of synchronisation.
 
 mod blocks;
 mod clock;
 mod packets;
 mod psb;
 mod seam;
+mod strides;
 mod walk;
 
 use std::ops::Range;
@@ -16,6 +18,7 @@ use blocks::{BlockId, Blocks, Context};
 use clock::Clock;
 pub use psb::pieces;
 pub use seam::{Branch, BranchFlags, Cause, Code, Gap, Run, Sink, Space, State};
+use strides::Strides;
 use walk::Calls;
 
 use crate::errata::Errata;
@@ -40,6 +43,7 @@ pub struct Config {
 #[derive(Default)]
 pub struct Decoder {
     blocks: Blocks,
+    strides: Strides,
 }
 
 impl Decoder {
@@ -57,6 +61,7 @@ impl Decoder {
         let mut pass = Pass {
             config: *config,
             blocks: std::mem::take(&mut self.blocks),
+            strides: &mut self.strides,
             client,
             bytes: &[],
             position: 0,
@@ -111,6 +116,7 @@ enum Fup {
 struct Pass<'a, C> {
     config: Config,
     blocks: Blocks,
+    strides: &'a mut Strides,
     client: &'a mut C,
     /// The trace as far as the next PSB, which no packet can overlap.
     bytes: &'a [u8],

@@ -28,16 +28,15 @@ impl<C: Code + Sink> Pass<'_, C> {
             self.state.offset = self.position;
             if self.is_plain {
                 // Nearly all of a trace is short TNTs and TIPs.
-                if header & 1 == 0 && header > 2 {
-                    self.position += 1;
-                    self.follow_outcomes(u64::from(header >> 1), header.ilog2() as u8 - 1);
+                if let room @ 1.. = self.client.skippable(&self.state) {
+                    self.hurry(room);
+                    if self.position != self.state.offset {
+                        continue;
+                    }
+                } else if let Some(outcomes) = self.short_tnt(header) {
+                    self.follow_outcomes(outcomes.into(), outcomes.ilog2() as u8);
                     continue;
-                }
-                if header & 0x1f == 0x0d
-                    && let Ok((ip, len)) = Ip::parse(header, &bytes[self.position..])
-                    && let Some(target) = ip.expand(&mut self.last_ip)
-                {
-                    self.position += len;
+                } else if let Some(target) = self.tip(header) {
                     self.follow_to_target(target);
                     continue;
                 }
@@ -45,6 +44,28 @@ impl<C: Code + Sink> Pass<'_, C> {
             self.read_packet();
         }
         self.release(None);
+    }
+
+    /// Reads the next packet if it is a short TNT. Its outcomes are the bits below a 1.
+    #[inline(always)]
+    pub(super) fn short_tnt(&mut self, header: u8) -> Option<u8> {
+        if header & 1 != 0 || header <= 2 {
+            return None;
+        }
+        self.position += 1;
+        Some(header >> 1)
+    }
+
+    /// Reads the next packet if it is a TIP with a target.
+    #[inline(always)]
+    pub(super) fn tip(&mut self, header: u8) -> Option<u64> {
+        if header & 0x1f != 0x0d {
+            return None;
+        }
+        let (ip, len) = Ip::parse(header, &self.bytes[self.position..]).ok()?;
+        let target = ip.expand(&mut self.last_ip)?;
+        self.position += len;
+        Some(target)
     }
 
     #[inline(never)]

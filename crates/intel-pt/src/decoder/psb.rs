@@ -126,7 +126,9 @@ impl<'a, C: Code + Sink> Pass<'a, C> {
         }
         (self.parser, self.last_ip, self.position) = (Parser::default(), 0, offset + PSB.len());
         self.calls.clear();
-        self.blocks.trim();
+        if self.blocks.is_full() {
+            (self.blocks, *self.strides) = Default::default();
+        }
         let bytes = self.bytes;
         for (packet, len) in statuses(self.config.errata, &bytes[offset..]) {
             self.position += len;

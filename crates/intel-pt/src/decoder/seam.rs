@@ -47,6 +47,15 @@ pub trait Sink {
     /// The flow was lost. Where it is found again, a branch has [`BranchFlags::TRACE_BEGIN`].
     fn gap(&mut self, gap: Gap, state: &State);
 
+    /// While only the state's offset changes, fewer instructions than this may be told of by [`skip`](Self::skip) in
+    /// place of [`run`](Self::run). Their jumps are then left out, but not their calls and returns.
+    fn skippable(&self, _state: &State) -> u64 {
+        0
+    }
+
+    /// Such instructions ran. `next` is where the flow stands, or follows the call or return that is told of next.
+    fn skip(&mut self, _count: u64, _next: u64) {}
+
     /// Whether to stop early. It is asked at each PSB.
     fn is_done(&self) -> bool {
         false

@@ -23,13 +23,21 @@ impl Calls {
     }
 
     #[inline]
-    fn push(&mut self, block: BlockId) {
+    pub fn push(&mut self, block: BlockId) {
         (self.top, self.depth) = (self.top.wrapping_add(1), self.depth.saturating_add(1));
         self.returns[usize::from(self.top)] = block;
     }
 
+    /// A call of the next instruction only fetches the instruction pointer, and the CPU ignores it.
     #[inline]
-    fn pop(&mut self) -> Option<BlockId> {
+    pub fn push_direct(&mut self, [following, target]: [BlockId; 2]) {
+        if following != target {
+            self.push(following);
+        }
+    }
+
+    #[inline]
+    pub fn pop(&mut self) -> Option<BlockId> {
         self.depth = self.depth.checked_sub(1)?;
         let block = self.returns[usize::from(self.top)];
         self.top = self.top.wrapping_sub(1);
@@ -160,9 +168,8 @@ impl<C: Code + Sink> Pass<'_, C> {
             if matches!(block.ending, Ending::Jump | Ending::Call) {
                 self.branch_to(&block, block.next[1]);
             }
-            // A call of the next instruction only fetches the instruction pointer, and the CPU ignores it.
-            if block.ending == Ending::Call && block.next[0] != block.next[1] {
-                self.calls.push(block.next[0]);
+            if block.ending == Ending::Call {
+                self.calls.push_direct(block.next);
             }
             self.at = block.next[1];
             if guard.has_looped(self.at) {
@@ -205,11 +212,7 @@ impl<C: Code + Sink> Pass<'_, C> {
                 return true;
             }
             at = block.next[1];
-            let is_direct = matches!(
-                block.ending,
-                Ending::Jump | Ending::Call | Ending::Plain | Ending::PtWrite | Ending::MovToCr3
-            );
-            if !is_direct || guard.has_looped(at) {
+            if !block.ending.is_direct() || guard.has_looped(at) {
                 return false;
             }
         }
@@ -257,7 +260,7 @@ impl<C: Code + Sink> Pass<'_, C> {
 
     /// The block at an address, which is probably `guess`.
     #[inline(always)]
-    fn in_this_context(&mut self, guess: BlockId, address: u64) -> BlockId {
+    pub(super) fn in_this_context(&mut self, guess: BlockId, address: u64) -> BlockId {
         let block = &self.blocks[guess];
         if block.start == address && block.context == self.context {
             guess

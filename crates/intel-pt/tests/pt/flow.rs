@@ -66,6 +66,37 @@ fn what_ran_is_decoded_whole_or_in_pieces() {
 }
 
 #[test]
+fn skipping_changes_nothing_but_the_jumps() {
+    let calls = |witness: &Witness<'_>| {
+        let (mut executed, mut kept) = (0, Vec::new());
+        let jump = BranchFlags::BRANCH | BranchFlags::CONDITIONAL | BranchFlags::IN_TX;
+        for &(item, state) in &witness.items {
+            match item {
+                Item::Instruction(_) => executed += 1,
+                Item::Skipped(count) => executed += count,
+                Item::Branch(branch) if jump.contains(branch.flags) => {}
+                _ => kept.push((item, state, executed)),
+            }
+        }
+        (executed, kept)
+    };
+    let mut skips = 0;
+    for seed in 0..200 {
+        let (mut case, mut rng) = (Case::new(seed, true), Rng::with_seed(seed));
+        for _ in 0..seed % 2 * 10 {
+            let bytes = if rng.bool() { &mut case.program.code } else { &mut case.trace };
+            let at = rng.usize(..bytes.len());
+            bytes[at] = rng.u8(..);
+        }
+        let skipping = Witness::new(BASE, &case.program.code).skipping(1 << rng.u32(2..12));
+        let skipping = skipping.decode(&case.config, &case.trace, usize::MAX);
+        assert!(calls(&skipping) == calls(&case.decode(usize::MAX)), "seed {seed}");
+        skips += skipping.items.iter().filter(|(item, _)| matches!(item, Item::Skipped(_))).count();
+    }
+    assert!(skips > 1000);
+}
+
+#[test]
 fn branches_join_the_instructions() {
     for seed in 0..50 {
         let (mut last, mut target) = (None, None);

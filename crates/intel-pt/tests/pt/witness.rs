@@ -8,6 +8,7 @@ pub enum Item {
     Branch(Branch),
     Event(Packet, Option<u64>),
     Gap(Gap),
+    Skipped(u64),
 }
 
 #[derive(Default)]
@@ -16,11 +17,17 @@ pub struct Witness<'a> {
     /// The code, and from which time on it is there.
     versions: Vec<(u64, &'a [u8])>,
     pub items: Vec<(Item, State)>,
+    room: u64,
 }
 
 impl<'a> Witness<'a> {
     pub fn new(base: u64, code: &'a [u8]) -> Self {
-        Self { base, versions: vec![(0, code)], items: Vec::new() }
+        Self { base, versions: vec![(0, code)], ..Self::default() }
+    }
+
+    /// Lets instructions be skipped, fewer than `room` at a time.
+    pub fn skipping(self, room: u64) -> Self {
+        Self { room, ..self }
     }
 
     pub fn patched(mut self, time: u64, code: &'a [u8]) -> Self {
@@ -83,6 +90,15 @@ impl Sink for Witness<'_> {
 
     fn event(&mut self, packet: Packet, address: Option<u64>, state: &State) {
         self.items.push((Item::Event(packet, address), *state));
+    }
+
+    fn skippable(&self, _: &State) -> u64 {
+        self.room
+    }
+
+    fn skip(&mut self, count: u64, _: u64) {
+        assert!(count < self.room);
+        self.items.push((Item::Skipped(count), State::default()));
     }
 
     fn gap(&mut self, gap: Gap, state: &State) {

@@ -4,7 +4,7 @@ use ferf_analysis::{BranchFlags, Resolver, SampleContext, StackEntry};
 
 use super::fields::Fields;
 use super::frames::{Form, FrameTexts};
-use super::{Layout, trace};
+use super::{Layout, indents, trace};
 use crate::digits::{hex16, pad};
 
 /// Appends what follows the event's name, up to the instruction's bytes.
@@ -20,14 +20,14 @@ pub(super) fn write(
     if fields.contains(Fields::CALLINDENT) {
         indented_name(out, fields, context, texts, resolver);
     }
-    let style = texts.style(Form::Instruction, fields - Fields::SRCLINE);
+    let own_fields = fields - Fields::SRCLINE;
     if fields.contains(Fields::IP) {
-        let frame = resolver.instruction(context);
+        let (style, frame) = (texts.style(Form::Instruction, own_fields), resolver.instruction(context));
         texts.write(out, style, StackEntry { address: sample.ip, frame }, resolver);
     }
     if fields.contains(Fields::ADDR) {
         out.extend_from_slice(b" =>");
-        let frame = resolver.target(context);
+        let (style, frame) = (texts.style(Form::Instruction, own_fields), resolver.target(context));
         texts.write(out, style, StackEntry { address: sample.addr, frame }, resolver);
     }
     if let Some(traced) = context.traced.filter(|_| fields.contains(Fields::IPC)) {
@@ -53,7 +53,7 @@ fn indented_name(
         let (style, frame) = (texts.style(Form::Binary, fields), resolver.instruction(context));
         texts.write(out, style, StackEntry { address: 0, frame }, resolver);
     }
-    out.push(trace::MARK);
+    let start = out.len();
     let named = if flags.intersects(BranchFlags::CALL | BranchFlags::TRACE_BEGIN) {
         Some((context.sample.addr, resolver.target(context)))
     } else {
@@ -68,5 +68,5 @@ fn indented_name(
             out.extend_from_slice(&hex16(address));
         }
     }
-    out.push(trace::MARK);
+    indents::end_name(out, start);
 }

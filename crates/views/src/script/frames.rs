@@ -82,7 +82,7 @@ impl<'a> FrameTexts<'a> {
         )
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, out: &mut Vec<u8>, style: usize, entry: StackEntry, resolver: &Resolver) {
         let texts = &self.texts[style];
         match texts.frames.get(entry.frame as usize) {

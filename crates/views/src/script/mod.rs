@@ -4,6 +4,7 @@ mod branch;
 mod code;
 mod fields;
 mod frames;
+mod indents;
 mod json;
 mod line;
 mod registers;
@@ -108,22 +109,29 @@ pub fn write(
         registers: Registers::new(description.elf_machine, spec.lanes),
         sources: SourceFiles::new(None, 0, options.search.symfs.clone()),
     };
+    let shows = |field| script.layouts.iter().any(|layout| layout.fields.contains(field));
+    let has_indents = shows(Fields::CALLINDENT);
     let new_printer = || {
         let mut printer = Printer::new(&script);
         move |visit: &Visit<'_, '_>, resolver: &mut Resolver, out: &mut Vec<u8>| {
+            if has_indents && out.is_empty() {
+                indents::start(out);
+            }
             printer.print(visit, resolver, out)
         }
     };
-    let shows = |field| script.layouts.iter().any(|layout| layout.fields.contains(field));
     let mut column = shows(Fields::DATA_SRC).then(widening::Column::default);
     let mut repeats = shows(Fields::SRCCODE).then(code::Repeats::default);
     let mut times = spec.since.map(|since| relative::Times::new(since, spec.nanoseconds));
-    let mut indents = shows(Fields::CALLINDENT).then(trace::Indents::default);
-    let sink = |text: &[u8]| {
+    let mut indents = has_indents.then(indents::Indents::default);
+    let mut write = |text: &[u8]| {
         let text = times.as_mut().map_or(text, |times| times.subtract(text));
-        let text = indents.as_mut().map_or(text, |indents| indents.pad(text));
         let text = column.as_mut().map_or(text, |column| column.pad(text));
         out.write_all(repeats.as_mut().map_or(text, |repeats| repeats.remove(text)))
+    };
+    let sink = |text: &[u8]| match &mut indents {
+        Some(indents) => indents.pad(text).into_iter().try_for_each(&mut write),
+        None => write(text),
     };
     Ok(ordered::run(source, options, Samples::Amended, new_printer, sink)?)
 }

@@ -8,8 +8,6 @@ use ferf_analysis::BranchFlags;
 
 use crate::digits::{left_aligned, pad, right_aligned};
 
-/// Stands before and after an indented name. No name can hold it, since it is a control character.
-pub const MARK: u8 = 3;
 const FLAGS_WIDTH: usize = 21;
 const PACKET_WIDTH: usize = 34;
 
@@ -117,31 +115,4 @@ fn packet_text(kind: Synth, mut r: Reader<'_>) -> Result<String, Malformed> {
             )
         }
     })
-}
-
-/// perf pads an indented name to a width that follows the earlier ones, which only the serial end of the
-/// pipeline can know.
-#[derive(Default)]
-pub struct Indents {
-    width: usize,
-    padded: Vec<u8>,
-}
-
-impl Indents {
-    pub fn pad(&mut self, text: &[u8]) -> &[u8] {
-        self.padded.clear();
-        let (mut marks, mut done) = (memchr::memchr_iter(MARK, text), 0);
-        while let (Some(start), Some(end)) = (marks.next(), marks.next()) {
-            self.padded.extend_from_slice(&text[done..start]);
-            self.padded.extend_from_slice(&text[start + 1..end]);
-            let len = end - start - 1;
-            if len > self.width || len != 0 && len + 52 < self.width {
-                self.width = (len + 4).next_multiple_of(32);
-            }
-            pad(&mut self.padded, self.width - len);
-            done = end + 1;
-        }
-        self.padded.extend_from_slice(&text[done..]);
-        &self.padded
-    }
 }
