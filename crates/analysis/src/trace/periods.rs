@@ -12,13 +12,15 @@ pub(super) enum Sampler {
         period: u64,
         last_stretch: u64,
         is_running: bool,
+        /// As in perf, the clock is a tick ahead until the end of the run in which it starts running.
+        is_ahead: bool,
     },
 }
 
 impl Sampler {
     pub fn new(period: Period) -> Self {
         match (period.stretch(), period) {
-            (Some(period), _) => Self::Timed { period, last_stretch: 0, is_running: false },
+            (Some(period), _) => Self::Timed { period, last_stretch: 0, is_running: false, is_ahead: false },
             (_, Period::Instructions(period @ 1..)) => Self::Counting { period, left: period },
             _ => Self::Counting { period: 1, left: 1 },
         }
@@ -28,6 +30,14 @@ impl Sampler {
     pub fn pause(&mut self) {
         if let Self::Timed { is_running, .. } = self {
             *is_running = false;
+        }
+    }
+
+    /// A run's last instruction has been passed.
+    #[inline]
+    pub fn end_run(&mut self) {
+        if let Self::Timed { is_ahead, .. } = self {
+            *is_ahead = false;
         }
     }
 
@@ -41,9 +51,10 @@ impl Sampler {
                 *left -= count;
                 None
             }
-            Self::Timed { period, last_stretch, is_running } => {
+            Self::Timed { period, last_stretch, is_running, is_ahead } => {
                 let stretch = |time: u64| time & !(*period - 1);
-                let now = clock.wrapping_add((!*is_running).into());
+                *is_ahead |= !*is_running;
+                let now = clock.wrapping_add((*is_ahead).into());
                 let distance = if stretch(now) < *last_stretch {
                     *period
                 } else if stretch(now) > *last_stretch && *is_running {
@@ -54,6 +65,7 @@ impl Sampler {
                     *period - (now - stretch(now))
                 };
                 (distance <= count).then(|| {
+                    *is_ahead = false;
                     let reached = stretch(clock.wrapping_add(distance));
                     *last_stretch =
                         if reached > *last_stretch { reached } else { last_stretch.wrapping_add(*period) };

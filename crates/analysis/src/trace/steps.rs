@@ -405,6 +405,10 @@ impl Sink for Stepper<'_, '_> {
 
     fn event(&mut self, packet: Packet, address: Option<u64>, state: &State) {
         self.observe(state);
+        if packet == Packet::Psb && state.tsc.is_some() {
+            // Its TSC sets the clock, even if that is the time of the last MTC.
+            (self.latest.executed, self.easy_until) = (self.executed, 0);
+        }
         // These wait for a branch, which has yet to be told of.
         if !matches!(packet, Packet::Pip { .. } | Packet::ModeExec { .. }) {
             self.catch_up();

@@ -179,6 +179,7 @@ impl Synthesis {
                 if cursor.sampler.pass(step.clock, 1).is_some() {
                     self.instruction(cursor, step);
                 }
+                cursor.sampler.end_run();
                 if step.kind == Kind::BranchingInstruction {
                     self.branch(cursor, step);
                 }
