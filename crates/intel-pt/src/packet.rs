@@ -154,12 +154,15 @@ impl IpForm {
 
     #[inline]
     fn len(self) -> usize {
-        [0, 2, 4, 6, 6, 0, 8][self as usize]
+        // A table by value would be built on the stack for each packet.
+        const LENGTHS: &[usize] = &[0, 2, 4, 6, 6, 0, 8];
+        LENGTHS[self as usize]
     }
 
     #[inline]
     fn mask(self) -> u64 {
-        [0, 0xffff, 0xffff_ffff, (1 << 48) - 1, (1 << 48) - 1, 0, u64::MAX][self as usize]
+        const MASKS: &[u64] = &[0, 0xffff, 0xffff_ffff, (1 << 48) - 1, (1 << 48) - 1, 0, u64::MAX];
+        MASKS[self as usize]
     }
 }
 
