@@ -61,7 +61,11 @@ static void *work(void *unused) {
     return 0;
 }
 
+static volatile int is_made;
+
 static void *replace(void *unused) {
+    // An exec kills the creator, which would then miss the last call of pthread_create.
+    while (!is_made);
     execl(self, self, "replaced", (char *) 0);
     return 0;
 }
@@ -73,6 +77,7 @@ static void family(void) {
     for (int i = 0; i < 4; i++) pthread_join(threads[i], 0);
     if (fork() == 0) {
         pthread_create(&threads[0], 0, replace, 0);
+        is_made = 1;
         pthread_join(threads[0], 0);
     }
     wait(0);

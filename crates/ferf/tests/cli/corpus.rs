@@ -59,9 +59,9 @@ fn every_recording_has_its_number_of_samples() {
         recordings(&corpus).into_iter().filter_map(|(path, samples)| Some((path, samples?)))
     {
         let run = |words: &str| stdout(ferf().args(words.split(' ')).arg("-fi").arg(&path));
-        assert_eq!(run("script -F event").lines().count(), samples, "{}", path.display());
+        assert_eq!(run("script --no-itrace -F event").lines().count(), samples, "{}", path.display());
         let report: serde_json::Value =
-            serde_json::from_str(&run("report --json --no-branch-stack -s comm")).unwrap();
+            serde_json::from_str(&run("report --json --no-itrace --no-branch-stack -s comm")).unwrap();
         let rows =
             report["events"].as_array().unwrap().iter().flat_map(|event| event["rows"].as_array().unwrap());
         assert_eq!(

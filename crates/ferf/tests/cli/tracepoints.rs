@@ -182,7 +182,11 @@ f = open(\"file\", \"w\"); f.write(\"x\"); f.flush(); os.fsync(f)";
 #[test]
 fn reports_sort_by_fields_as_the_newest_perf_does() {
     let Some(site) = site() else { return };
-    site.run("$FERF record -q -e sched:sched_switch,raw_syscalls:sys_exit,timer:hrtimer_start sh -c 'sleep 0.01; ./calls 9'");
+    // perf cuts the text of an event that has only one row, so there are several sleeps.
+    let job = "sh -c 'sleep 0.01; sleep 0.01; sleep 0.01; ./calls 9'";
+    site.run(&format!(
+        "$FERF record -q -e sched:sched_switch,raw_syscalls:sys_exit,timer:hrtimer_start {job}"
+    ));
     for keys in
         ["prev_state,sys_exit.ret", "comm,switch.prev_state/raw,%2.id,sym", "sys_exit.*,prev_comm", "trace"]
     {
