@@ -37,5 +37,5 @@ pub use sample::{Sample, UserStack, context};
 pub use sample_id::SampleId;
 pub use sideband::Sideband;
 pub use source::{Chunk, Damage, Description, Source};
-pub use text::{printable, write_printable};
+pub use text::{hex_digits, printable, short_hex, write_first, write_printable};
 pub use thread_state::{ThreadState, WALL_CLOCK};

@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use ferf_abi::{short_hex, write_first};
+
 use crate::Field;
 use crate::expression::{Expression, Names, Node, Record};
 use crate::field::Layout;
@@ -23,38 +25,16 @@ pub(crate) fn number(value: u64, radix: Radix, out: &mut Vec<u8>) {
         Radix::Decimal if value < 1000 => {
             let digits = [value / 100, value / 10 % 10, value % 10, 0].map(|digit| b'0' + digit as u8);
             let count = 1 + usize::from(value >= 10) + usize::from(value >= 100);
-            first_of(&(u32::from_le_bytes(digits) >> (8 * (3 - count))).to_le_bytes(), count, out)
+            write_first(out, &(u32::from_le_bytes(digits) >> (8 * (3 - count))).to_le_bytes(), count)
         }
         Radix::Decimal => out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes()),
         Radix::Hex => {
-            let skipped = value.leading_zeros() / 4;
-            let high_first = value << (4 * skipped);
-            let digits = u128::from(hex_digits((high_first >> 32) as u32)) << 64
-                | u128::from(hex_digits(high_first as u32));
-            first_of(&digits.to_be_bytes(), 16 - skipped as usize, out)
+            let (digits, count) = short_hex(value);
+            write_first(out, &digits, count)
         }
         Radix::Octal => _ = write!(out, "{value:o}"),
         Radix::UpperHex => _ = write!(out, "{value:X}"),
     }
-}
-
-/// The eight digits as one number's bytes, made all at once.
-#[inline]
-fn hex_digits(value: u32) -> u64 {
-    const EACH: u64 = u64::MAX / 255;
-    let spread = |parts: u64, bits: u32, mask: u64| (parts | parts << bits) & mask;
-    let nibbles =
-        spread(spread(spread(value.into(), 16, 0xffff_0000_ffff), 8, 0x00ff_00ff_00ff_00ff), 4, 15 * EACH);
-    let letters = (nibbles + 6 * EACH) >> 4 & EACH;
-    nibbles + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'0' - 10)
-}
-
-/// A copy of fixed size is one instruction, where one of varying size is a call.
-#[inline]
-pub(crate) fn first_of<const SIZE: usize>(bytes: &[u8; SIZE], count: usize, out: &mut Vec<u8>) {
-    let end = out.len() + count;
-    out.extend_from_slice(bytes);
-    out.truncate(end);
 }
 
 pub(crate) fn address(value: u64, out: &mut Vec<u8>) {
@@ -62,21 +42,8 @@ pub(crate) fn address(value: u64, out: &mut Vec<u8>) {
     number(value, Radix::Hex, out);
 }
 
-/// Writes control characters and bytes that are not UTF-8 as `\xNN`.
 pub(crate) fn escaped(bytes: &[u8], out: &mut Vec<u8>) {
-    if bytes.iter().all(|byte| matches!(byte, b' '..=b'~')) {
-        return out.extend_from_slice(bytes);
-    }
-    let escape =
-        |bytes: &[u8], out: &mut Vec<u8>| bytes.iter().try_for_each(|byte| write!(out, "\\x{byte:02x}"));
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            let mut buffer = [0; 4];
-            let encoded = character.encode_utf8(&mut buffer).as_bytes();
-            let _ = if character.is_control() { escape(encoded, out) } else { out.write_all(encoded) };
-        }
-        let _ = escape(chunk.invalid(), out);
-    }
+    ferf_abi::write_printable(out, bytes);
 }
 
 /// A C string, which ends at its first zero.

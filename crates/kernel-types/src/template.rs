@@ -70,7 +70,7 @@ impl Template {
     pub fn print(&self, record: &Record<'_>, symbols: &Symbols<'_>, out: &mut Vec<u8>) {
         for (literal, conversion) in &self.pieces {
             match &conversion.short_literal {
-                Some(padded) => render::first_of(padded, literal.len(), out),
+                Some(padded) => ferf_abi::write_first(out, padded, literal.len()),
                 None => out.extend_from_slice(literal),
             }
             if conversion.print_plain(record, out).is_some() {

@@ -1,14 +1,13 @@
 //! Numbers and padding, appended without `fmt`, which would be most of the time that `script` takes.
 
+use ferf_abi::{hex_digits, short_hex, write_first};
+
 const SPACES: [u8; 32] = [b' '; 32];
 
 #[inline]
 pub fn pad(out: &mut Vec<u8>, count: usize) {
     if count <= SPACES.len() {
-        // A copy of fixed size is one instruction, where one of varying size is a call.
-        let len = out.len() + count;
-        out.extend_from_slice(&SPACES);
-        out.truncate(len);
+        write_first(out, &SPACES, count);
     } else {
         out.resize(out.len() + count, b' ');
     }
@@ -48,17 +47,10 @@ pub fn zero_padded<const WIDTH: usize>(out: &mut Vec<u8>, mut value: u32) {
 /// The 16 bytes of `%16x`.
 #[inline]
 pub fn hex16(value: u64) -> [u8; 16] {
-    let blanks = (value | 1).leading_zeros() as usize / 4;
-    std::array::from_fn(|index| {
-        let digit = (value >> (60 - 4 * index)) as u8 & 15;
-        if index < blanks {
-            b' '
-        } else if digit < 10 {
-            b'0' + digit
-        } else {
-            b'a' - 10 + digit
-        }
-    })
+    // One bit tells a zero from a space.
+    let blanks =
+        !(u128::MAX >> (8 * ((value | 1).leading_zeros() / 4))) & u128::from_be_bytes([b'0' ^ b' '; 16]);
+    (u128::from_be_bytes(hex_digits(value)) ^ blanks).to_be_bytes()
 }
 
 /// As `0x%x`.
@@ -68,11 +60,12 @@ pub fn hex(out: &mut Vec<u8>, value: u64) {
     bare_hex(out, value, 0);
 }
 
-/// As `%*x`, up to 16 wide.
+/// As `%*x`.
 #[inline]
 pub fn bare_hex(out: &mut Vec<u8>, value: u64, width: usize) {
-    let blanks = (value | 1).leading_zeros() as usize / 4;
-    out.extend_from_slice(&hex16(value)[blanks.min(16_usize.saturating_sub(width))..]);
+    let (digits, count) = short_hex(value);
+    pad(out, width.saturating_sub(count));
+    write_first(out, &digits, count);
 }
 
 /// Seconds, at least five wide, with microseconds or nanoseconds.

@@ -4,7 +4,7 @@ use std::process::Command;
 
 const MAY_USE: &[(&str, &[&str])] = &[
     ("abi", &[]),
-    ("kernel-types", &[]),
+    ("kernel-types", &["abi"]),
     ("http", &[]),
     ("disasm", &[]),
     ("intel-pt", &["disasm"]),

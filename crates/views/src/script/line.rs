@@ -198,8 +198,7 @@ impl<'a> Printer<'a> {
         let start = out.len();
         match &mut self.who[origin.tid as usize % WHO_SLOTS] {
             Some((known, text, len)) if *known == key && name != 0 => {
-                out.extend_from_slice(text);
-                out.truncate(start + *len);
+                ferf_abi::write_first(out, text, *len);
             }
             slot => {
                 write_who(out, shown, origin);

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use ferf_abi::{Attr, CpuMode, Register, RegisterBlock, Sample, WideClass, Words};
+use ferf_abi::{Attr, CpuMode, Register, RegisterBlock, Sample, WideClass, WideRegister, Words, short_hex};
 use serde_json::{Map, Number, Value as Json};
 
 use crate::digits::{decimal, hex};
@@ -74,11 +74,14 @@ pub(crate) fn register_name(register: Register, block: RegisterBlock, sample: &S
     if register.is_shadow_stack_pointer() && is_foreign { format!("{name}(user)") } else { name.into() }
 }
 
+/// A name, its colon and `0x`, padded; and their length.
+type Label = ([u8; 16], u8);
+
 pub(super) struct Registers {
     elf_machine: u16,
     lanes: Option<Lanes>,
     /// What stands before each bit's value, without and with the SIMD layout, unless it needs more thought.
-    labels: [Vec<Option<String>>; 2],
+    labels: [[Option<Label>; 64]; 2],
 }
 
 impl Registers {
@@ -87,10 +90,12 @@ impl Registers {
         let label = |register: Register| {
             let is_cut = lanes.is_some() && register.half_of_xmm().is_some();
             let name = register.name().unwrap_or("unknown".into());
-            (!is_cut && !register.is_shadow_stack_pointer()).then(|| format!("{name:>5}:"))
+            let (text, mut padded) = (format!("{name:>5}:0x"), [0; 16]);
+            padded.get_mut(..text.len())?.copy_from_slice(text.as_bytes());
+            (!is_cut && !register.is_shadow_stack_pointer()).then_some((padded, text.len() as u8))
         };
         let labels = [false, true]
-            .map(|simd| (0..64).map(|bit| label(Register::at(elf_machine, bit, simd))).collect());
+            .map(|simd| std::array::from_fn(|bit| label(Register::at(elf_machine, bit as u32, simd))));
         Self { elf_machine, lanes, labels }
     }
 
@@ -105,11 +110,27 @@ impl Registers {
         let labels = &self.labels[usize::from(registers.has_simd())];
         for (index, (bit, value)) in registers.iter().enumerate() {
             match &labels[bit as usize] {
-                Some(label) => word(out, label, value),
+                Some((label, len)) => {
+                    // Both parts are written straight into room that is made once.
+                    let ((digits, count), start, len) = (short_hex(value), out.len(), usize::from(len & 15));
+                    out.extend_from_slice(&[b' '; 32]);
+                    let room = &mut out[start..start + 32];
+                    room[..16].copy_from_slice(label);
+                    room[len..len + 16].copy_from_slice(&digits);
+                    room[len + count] = b' ';
+                    out.truncate(start + len + count + 1);
+                }
                 None => self.write_special(out, block, sample, (index, bit)),
             }
         }
-        for wide in registers.simd.iter(block.masks(attr)) {
+        if registers.has_simd() {
+            self.write_wide(out, registers.simd.iter(block.masks(attr)));
+        }
+    }
+
+    #[inline(never)]
+    fn write_wide<'a>(&self, out: &mut Vec<u8>, registers: impl Iterator<Item = WideRegister<'a>>) {
+        for wide in registers {
             let class = WideClass::name_of(self.elf_machine, wide.is_predicate, wide.words.len());
             let name = format_args!("{class:>5}[{}]", wide.number);
             if let Some(lanes) = self.lanes.filter(|_| !wide.is_predicate) {
