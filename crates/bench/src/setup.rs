@@ -111,6 +111,8 @@ impl Setup {
             };
             copy(sysroot.trim().as_ref(), self.dir.join("rust"));
             copy(&home.context("there is no Cargo home")?.join("registry"), self.fresh_folder("cargo-home")?);
+            // Some crates are packed with files that only their owner may read.
+            ferf_testkit::stdout(Command::new("chmod").args(["-R", "a+rX"]).arg(self.dir.join("cargo-home")));
         }
         Ok(Some(Tool {
             name: "ferf as nobody".into(),
