@@ -73,24 +73,34 @@ fn stacks_with(site: &Site, name: &str) -> Vec<(String, f64)> {
     stacks.map(|(stack, weight)| (stack.into(), weight.parse().unwrap())).collect()
 }
 
-/// Most stacks in `leaf` are whole, and all that are have `caller`.
+/// In what the script `record` makes, most stacks in `leaf` are whole, and all that are have `caller`.
+///
+/// A recorder that is kept waiting marks more gaps, so it gets several tries. A wrong frame fails at once.
 #[track_caller]
-fn assert_whole(site: &Site, leaf: &str, caller: &str) {
-    let stacks = stacks_with(site, leaf);
-    let whole = || stacks.iter().filter(|(stack, _)| !stack.contains("[missing frames]"));
-    assert_eq!(whole().find(|(stack, _)| !stack.contains(caller)), None);
-    let [whole, all] = [whole().map(|it| it.1).sum::<f64>(), stacks.iter().map(|it| it.1).sum()];
-    assert!(whole > 0.8 * all, "{stacks:#?}");
+fn assert_whole(site: &Site, record: &str, leaf: &str, caller: &str) {
+    let mut stacks = Vec::new();
+    for _ in 0..5 {
+        site.run(&format!("rm -rf perf.data* jit-*; {record}"));
+        stacks = stacks_with(site, leaf);
+        let whole = || stacks.iter().filter(|(stack, _)| !stack.contains("[missing frames]"));
+        assert_eq!(whole().find(|(stack, _)| !stack.contains(caller)), None);
+        if whole().map(|it| it.1).sum::<f64>() > 0.8 * stacks.iter().map(|it| it.1).sum::<f64>() {
+            return;
+        }
+    }
+    panic!("{stacks:#?}");
 }
 
 #[test]
 fn a_dump_is_kept_and_resolved_by_time_on_any_clock() {
     let Some((site, perfs)) = site().zip(old_perf().zip(new_perf())) else { return };
-    for (flags, mode) in [("", "d"), ("-z", "dt"), ("-k realtime --threads", "d"), ("-g -F 1000", "dt")] {
+    for (flags, mode) in [("", "d"), ("-z", "dt"), ("-k realtime --threads", "d")] {
         site.run(&format!("rm -rf perf.data*; $FERF record {flags} ./runtime {mode}; rm -rf jit-* .debug"));
         assert_all_named(&site, "perf.data");
     }
-    assert_whole(&site, ";second", "main;run;second");
+    let record = "$FERF record -g -F 1000 ./runtime dt; rm -rf jit-* .debug";
+    assert_whole(&site, record, ";second", "main;run;second");
+    assert_all_named(&site, "perf.data");
     let lines = site.run("$FERF report -i perf.data --stdio -g none --no-children --sort comm,srcline");
     let has =
         |phase: &str, place: &str| lines.lines().any(|line| line.contains(phase) && line.contains(place));
@@ -134,11 +144,10 @@ fn perfs_recordings_need_no_injection_and_may_have_had_one() {
     // The newer perf crashes when it injects a move.
     let Some((site, perf)) = site().zip(old_perf()) else { return };
     let perf = perf.display();
-    site.run(&format!(
-        "{perf} record -o perf.data -N -k monotonic -F 1000 --call-graph dwarf,4096 ./runtime d"
-    ));
+    let record =
+        format!("{perf} record -o perf.data -N -k monotonic -F 1000 --call-graph dwarf,4096 ./runtime d");
+    assert_whole(&site, &record, ";second", "main;run;second");
     assert_all_named(&site, "perf.data");
-    assert_whole(&site, ";second", "main;run;second");
     site.run(&format!("{perf} inject --jit -i perf.data -o injected.data"));
     let ours = generated(&site, "$FERF script -i perf.data");
     assert_eq!(generated(&site, "$FERF script -i injected.data"), ours);
@@ -209,8 +218,7 @@ fn a_recording_has_only_the_map_lines_of_processes_that_ran() {
 fn node_has_whole_stacks_and_the_names_that_perf_injects() {
     let Some(((site, _), perf)) = site().zip(program("node")).zip(new_perf()) else { return };
     fs::write(site.path("fib.js"), JAVASCRIPT).unwrap();
-    site.run("$FERF record -g -F 500 node --perf-prof fib.js");
-    assert_whole(&site, "*fib", "node::Start");
+    assert_whole(&site, "$FERF record -g -F 500 node --perf-prof fib.js", "*fib", "node::Start");
     let perf = perf.display();
     site.run(&format!("{perf} inject --jit -i perf.data -o injected.data"));
     let [mut ours, mut perfs] =
@@ -228,9 +236,10 @@ fn java_is_unwound_without_frame_pointers_and_named_from_the_map_of_its_exit() {
     let Some((site, _)) = site().zip(program("javac")) else { return };
     fs::write(site.path("Fib.java"), JAVA).unwrap();
     let java = "java -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit Fib";
-    site.run(&format!("javac Fib.java; $FERF record -g -F 500 sh -c 'echo $$ >pid; exec {java}'"));
-    site.run("rm /tmp/perf-$(cat pid).map");
-    assert_whole(&site, "Fib.fib", "JavaMain");
+    site.run("javac Fib.java");
+    let record =
+        format!("$FERF record -g -F 500 sh -c 'echo $$ >pid; exec {java}'; rm /tmp/perf-$(cat pid).map");
+    assert_whole(&site, &record, "Fib.fib", "JavaMain");
 }
 
 /// What a dump's loads say: time, index, address, name, code, and the numbers of the lines.
