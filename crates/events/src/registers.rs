@@ -124,8 +124,7 @@ impl RegisterRequest {
     /// Adds the registers to a plan's sampling events, and returns the mask of the user's that were asked for.
     pub fn apply(&self, host: &Arc<dyn Host>, plan: &mut Plan) -> Result<u64, String> {
         let mut asked = Attr::default();
-        let is_empty = self.wanted.is_empty() && self.whole.is_empty();
-        for event in plan.events_mut().filter(|event| !is_empty && is_sampling(event)) {
+        for event in plan.events_mut().filter(|event| is_sampling(event)) {
             let probe = Probe::new(host, event)?;
             let classic = |&block: &RegisterBlock| {
                 Wanted::all(self.elf_machine).filter(|it| it.is_classic()).map(move |it| (block, it))

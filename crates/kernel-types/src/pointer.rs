@@ -94,7 +94,7 @@ impl Pointer {
 
 fn function(address: u64, with_offset: bool, symbols: &Symbols<'_>, out: &mut Vec<u8>) {
     let Some((name, offset)) = symbols(address) else { return render::address(address, out) };
-    render::escaped(name.as_bytes(), out);
+    ferf_abi::write_printable(out, name.as_bytes());
     if with_offset {
         out.push(b'+');
         render::address(offset, out);

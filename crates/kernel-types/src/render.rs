@@ -42,13 +42,9 @@ pub(crate) fn address(value: u64, out: &mut Vec<u8>) {
     number(value, Radix::Hex, out);
 }
 
-pub(crate) fn escaped(bytes: &[u8], out: &mut Vec<u8>) {
-    ferf_abi::write_printable(out, bytes);
-}
-
 /// A C string, which ends at its first zero.
 pub(crate) fn string(bytes: &[u8], out: &mut Vec<u8>) {
-    escaped(bytes.split(|&byte| byte == 0).next().unwrap_or_default(), out);
+    ferf_abi::write_printable(out, bytes.split(|&byte| byte == 0).next().unwrap_or_default());
 }
 
 /// Replaces the output of a `print` that fails with `?`.
@@ -94,7 +90,7 @@ pub(crate) fn text(value: &Expression, record: &Record<'_>, limit: usize, out: &
         Node::Symbolic { value, names } => {
             let number = evaluate(value)?;
             match names.iter().find(|(key, _)| value.integer.promoted().convert(*key) == number) {
-                Some((_, name)) => escaped(name, out),
+                Some((_, name)) => ferf_abi::write_printable(out, name),
                 None => address(own_bits(number, value), out),
             }
         }
@@ -127,12 +123,13 @@ fn own_bits(number: u64, source: &Expression) -> u64 {
 
 fn flags(number: u64, source: &Expression, separator: &[u8], names: &Names, out: &mut Vec<u8>) {
     let (start, mut left) = (out.len(), own_bits(number, source));
-    let separate = |out: &mut Vec<u8>| escaped(if out.len() > start { separator } else { b"" }, out);
+    let separate =
+        |out: &mut Vec<u8>| ferf_abi::write_printable(out, if out.len() > start { separator } else { b"" });
     for (mask, name) in names {
         let mask = if (*mask as i64) < 0 { own_bits(*mask, source) } else { *mask };
         if mask != 0 && left & mask == mask {
             separate(out);
-            escaped(name, out);
+            ferf_abi::write_printable(out, name);
             left &= !mask;
         }
     }
@@ -168,7 +165,7 @@ pub(crate) fn bit_list(layout: &Layout, limit: usize, record: &Record<'_>, out: 
 /// `field=value` pairs, for a format that cannot be compiled.
 pub(crate) fn fields(fields: &[Field], record: &Record<'_>, out: &mut Vec<u8>) {
     joined(fields.iter().filter(|field| !field.is_common()), " ", out, |field, out| {
-        escaped(field.name().as_bytes(), out);
+        ferf_abi::write_printable(out, field.name().as_bytes());
         out.push(b'=');
         or_unknown(out, |out| field_value(&field.layout, record, out));
     });

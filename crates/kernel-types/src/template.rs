@@ -52,7 +52,7 @@ impl Template {
         let mut arguments = arguments.into_iter();
         let (mut pieces, mut literal) = (Vec::new(), Vec::new());
         loop {
-            render::escaped(take_while(&mut rest, |byte| byte != b'%'), &mut literal);
+            ferf_abi::write_printable(&mut literal, take_while(&mut rest, |byte| byte != b'%'));
             if rest.split_off_first().is_none() {
                 return Some(Self { pieces, tail: literal });
             } else if let Some(after) = rest.strip_prefix(b"%") {

@@ -191,7 +191,7 @@ impl Wording<'_> {
             (Err(_), address) => {
                 out.extend_from_slice(if address == 0 { b"" } else { b"0x" });
                 let skipped = (address.leading_zeros() as usize / 4).min(16 - self.address_digits);
-                out.extend_from_slice(&digits::hex16(address).map(|digit| digit.max(b'0'))[skipped..]);
+                out.extend_from_slice(&ferf_abi::hex_digits(address)[skipped..]);
             }
         }
         out.extend_from_slice(inlined_mark(function).as_bytes());
