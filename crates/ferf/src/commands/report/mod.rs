@@ -115,6 +115,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["sort", "children", "call_graph", "inverted", "show_total_period"])]
     #[arg(conflicts_with_all = ["field_separator", "hierarchy", "group", "branch_stack", "percentage"])]
     #[arg(conflicts_with_all = ["hide_unresolved", "ns", "full_source_path", "show_nr_samples", "stats"])]
+    #[arg(conflicts_with = "max_stack")]
     resctrl: bool,
     /// Count the records of each type, in place of the usual output
     #[arg(long, conflicts_with = "FilterArgs")]
